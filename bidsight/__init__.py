@@ -1,0 +1,1 @@
+"""Bidsight: debiased click, price and bid estimates for real-time bidders."""

@@ -1,0 +1,3 @@
+from bidsight.cli import main
+
+main()

@@ -1,0 +1,31 @@
+"""The command line. Commands import their work when they run, so that `--help` stays quick."""
+
+import sys
+
+import typer
+
+from bidsight_models.errors import BidsightError
+
+TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "torch"}
+
+app = typer.Typer(
+    help="Debiased click, price and bid estimates for real-time bidders.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    """Run a command. What the user can mend ends in one message and no traceback."""
+    try:
+        app(prog_name="bidsight")
+    except (BidsightError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in TRAINING_PACKAGES:
+            raise
+        sys.exit(
+            f"Error: this command needs {error.name}, which comes with the `train` extra. "
+            'In the Bidsight folder, run: pip install ".[train]"'
+        )

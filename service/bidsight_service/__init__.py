@@ -1,0 +1,1 @@
+"""The HTTP service, the event streams and the online learner."""

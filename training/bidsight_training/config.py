@@ -1,0 +1,47 @@
+"""Training settings. Every one has a default, and a TOML file or an option may change it."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from bidsight_models.schema import Auction
+
+Statistic = Literal["price_mean", "price_spread", "logit_utility_won", "log_support"]
+
+
+class Tilt(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How the importance weights are fitted."""
+
+    form: Literal["anchored", "published"] = "anchored"
+    statistics: Annotated[tuple[Statistic, ...], msgspec.Meta(min_length=1)] = (
+        "price_mean",
+        "price_spread",
+        "logit_utility_won",
+        "log_support",
+    )
+    """T(x)."""
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What the user knows about the log, and how to train on it."""
+
+    columns: dict[str, str] = {}
+    """The column for a role (`bid`, `won`, ...), where its name is not a usual one."""
+    features: dict[str, Literal["category", "number", "list", "ignore"]] = {}
+    """A column's kind, where the guess is wrong."""
+    auction: Auction | None = None
+    currency: Annotated[str, msgspec.Meta(pattern="^[A-Za-z]{3}$")] = "USD"
+    attribution_window: str = "30m"
+    random_bids: bool = False
+    """Given the features, our bids varied only at random."""
+    complete: bool = False
+    """No bid was lost."""
+    robust_by: str | None = None
+    """A column of traffic sources, of which the corrupted ones are weighted down."""
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    device: str = "cpu"
+    max_miscalibration: Annotated[float, msgspec.Meta(gt=1)] = 2.0
+    """The factor by which held-out outcomes may surely differ from the model's before it fails."""
+    min_effective_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.02
+    """The least effective sample size of the weights, as a share of the wins."""
+    tilt: Tilt = Tilt()

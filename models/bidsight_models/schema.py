@@ -1,8 +1,12 @@
 """Scoring requests and results, defined once for Python, the command line and HTTP."""
 
-from typing import Annotated, Literal
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
 
 import msgspec
+
+from bidsight_models.errors import RequestError
 
 MAX_AMOUNT = 1e12
 
@@ -43,3 +47,66 @@ class ScoreResult(msgspec.Struct, gc=False):
     utility_at_bid: float | None = None
     best_bid: float | None = None
     expected_surplus: float | None = None
+
+
+class ScoreBody(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The candidates to score."""
+
+    requests: list[ScoreRequest]
+
+
+class ScoreReply(msgspec.Struct, gc=False):
+    """One result for each request, in their order, and the version of the model that gave them."""
+
+    model: str
+    results: list[ScoreResult]
+
+
+def parse_requests(requests: Iterable[Mapping[str, Any]]) -> list[ScoreRequest]:
+    """Check requests from Python by the rules of the HTTP API. NumPy values are welcome."""
+    body = {"requests": requests}
+    try:
+        return msgspec.convert(body, ScoreBody).requests
+    except msgspec.ValidationError:
+        body = _plain(body)
+    try:
+        return msgspec.convert(body, ScoreBody).requests
+    except msgspec.ValidationError as error:
+        raise name_field(error, body) from None
+
+
+def name_field(error: msgspec.ValidationError, document: Any) -> RequestError:
+    """Restate a complaint about `document` as "field: cause".
+
+    msgspec writes `[...]` for a key of a mapping, so the feature at fault is looked up here.
+    """
+    cause, _, path = str(error).partition(" - at ")
+    field = path.rpartition("$")[2].rstrip("`")
+    mapping, hidden, rest = field.partition("[...]")
+    if hidden:
+        for name, index in re.findall(r"\.(\w+)|\[(\d+)]", mapping):
+            document = document[name or int(index)]
+        name = next((key for key, value in document.items() if not _is_feature(value)), "*")
+        field = f"{mapping}.{name}{rest}"
+    return RequestError(f"{field.lstrip('.') or 'body'}: {cause[0].lower()}{cause[1:]}")
+
+
+def _is_feature(value: object) -> bool:
+    try:
+        msgspec.convert(value, FeatureValue)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _plain(value: Any, depth: int = 5) -> Any:
+    """`value` in built-in types, as far down as a request goes."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if depth == 0 or isinstance(value, str | bytes):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, Iterable):
+        return [_plain(item, depth - 1) for item in value]
+    return value

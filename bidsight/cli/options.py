@@ -1,0 +1,32 @@
+"""Options that `serve` and `learn` share. None means not given: `Settings` holds the defaults."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ServedBundle = Annotated[
+    Path | None, Argument(help="The bundle's folder. A new bundle there is picked up.")
+]
+Redis = Annotated[
+    str | None, Option(metavar="URL", help="A Redis server: redis://, rediss:// or unix://.")
+]
+Namespace = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Keeps two models on one Redis apart.", show_default="bidsight"),
+]
+State = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Where the private Redis and the joined log are kept."),
+]
+AttributionWindow = Annotated[
+    str | None,
+    Option(
+        metavar="TIME",
+        help="How long after a win its outcome may come, such as 30m.",
+        show_default="the bundle's",
+    ),
+]
+NoDebias = Annotated[
+    bool | None, Option("--no-debias", help="Use the plain model trained on wins.")
+]

@@ -1,0 +1,67 @@
+"""The options of `bidsight serve` and `bidsight learn`. Each is also a `BIDSIGHT_*` variable."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from bidsight_models.durations import parse_duration
+from bidsight_models.errors import InputError
+
+
+class Settings(BaseSettings):
+    """An option given on the command line overrides its variable."""
+
+    model_config = SettingsConfigDict(env_prefix="BIDSIGHT_", env_ignore_empty=True, frozen=True)
+
+    bundle: Path
+    no_debias: bool = False
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    """0 takes any free port."""
+    workers: int = Field(1, ge=1, le=256)
+    token: SecretStr | None = None
+    """The bearer token for scoring, events and status. It also keys the notices' signatures."""
+
+    redis: SecretStr | None = None
+    """The URL of a Redis server. Without it, the service runs a private one."""
+    namespace: str = Field("bidsight", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
+    state: Path | None = None
+    attribution_window: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Seconds. Without it, the bundle's window holds."""
+    no_learner: bool = False
+
+    max_body: int = Field(8 * 2**20, ge=1)
+    """Bytes in a request's body, before and after inflating."""
+    max_rows: int = Field(10_000, ge=1)
+    """Rows, impressions or events in one request."""
+    max_queue: int = Field(10_000, ge=1)
+    """Rows waiting in one worker, past which further requests get 503."""
+    read_timeout: float = Field(10, gt=0, allow_inf_nan=False)
+    """Seconds in which a request must arrive in full."""
+    idle_timeout: float = Field(300, gt=0, allow_inf_nan=False)
+    """Seconds after which a silent connection is closed."""
+    drain: int = Field(1, ge=0)
+    """Seconds of further service after SIGTERM, in which clients are told to reconnect."""
+
+    @field_validator("attribution_window", "read_timeout", "idle_timeout", mode="before")
+    @classmethod
+    def _seconds(cls, value: object) -> object:
+        try:
+            return parse_duration(value) if isinstance(value, str) else value
+        except InputError as error:
+            raise ValueError(error) from None
+
+    @classmethod
+    def load(cls, **options: Any) -> Self:
+        """Combine the options that were given, which are those not None, with the environment."""
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            option = "BUNDLE" if name == "bundle" else "--" + name.replace("_", "-")
+            cause = first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{option} (or BIDSIGHT_{name.upper()}): {cause}") from None

@@ -1,0 +1,46 @@
+"""The ONNX graph's contract, and the one place that runs it."""
+
+import onnxruntime
+
+from bidsight_models.arrays import Floats, Ints
+
+INPUT = "ids"
+
+SUMMARY = {
+    "utility": "P(outcome) over all such auctions, won or lost",
+    "utility_won": "P(outcome) by the plain model trained on wins",
+    "weight_negative": "The importance weight w(x, 0)",
+    "weight_positive": "The importance weight w(x, 1)",
+    "price_mean": "The mean of the top rival bid, CPM",
+    "price_std": "Its standard deviation",
+    "price_low": "Its 5th percentile",
+    "price_high": "Its 95th percentile",
+    "support": "The share of such auctions that the log won",
+    "unknown_features": "How many features were missing or unseen",
+    "bid_limit": "The highest bid that the log has evidence for, CPM",
+    "base_log_odds": "The outcome's log-odds at the median price",
+}
+"""The outputs with one float32 for each row."""
+
+OUTPUTS = SUMMARY | {
+    "summary": "All of the above as the columns of one matrix, which is quicker to fetch",
+    "price_scores": "The normal score of each of `price_knots`: P(rival bid < knot) = Φ(score)",
+}
+
+_FETCHED = ["summary", "price_scores"]
+
+
+class Graph:
+    """An ONNX Runtime session on one thread: more would spin and gain nothing at these sizes."""
+
+    def __init__(self, graph: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(
+            graph, options, providers=["CPUExecutionProvider"]
+        )
+
+    def run(self, ids: Ints) -> tuple[Floats, Floats]:
+        """The `summary` and `price_scores` of int32 `ids`."""
+        summary, price_scores = self.session.run(_FETCHED, {INPUT: ids})
+        return summary, price_scores

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from bidsight.cli import serve
 from bidsight_models.errors import BidsightError
 
 TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "torch"}
@@ -14,6 +15,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(serve.serve)
+app.command()(serve.rollback)
 
 
 def main() -> None:

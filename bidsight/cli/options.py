@@ -17,7 +17,11 @@ Namespace = Annotated[
 ]
 State = Annotated[
     Path | None,
-    Option(metavar="DIR", help="Where the private Redis and the joined log are kept."),
+    Option(
+        metavar="DIR",
+        help="For the private Redis and the joined log.",
+        show_default="bidsight-state",
+    ),
 ]
 AttributionWindow = Annotated[
     str | None,
@@ -29,4 +33,8 @@ AttributionWindow = Annotated[
 ]
 NoDebias = Annotated[
     bool | None, Option("--no-debias", help="Use the plain model trained on wins.")
+]
+Shards = Annotated[
+    int | None,
+    Option(help="Streams that ids are spread over; the same everywhere.", show_default="1"),
 ]

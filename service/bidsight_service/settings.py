@@ -1,7 +1,7 @@
 """The options of `bidsight serve` and `bidsight learn`. Each is also a `BIDSIGHT_*` variable."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -24,20 +24,26 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1, le=256)
     token: SecretStr | None = None
     """The bearer token for scoring, events and status. It also keys the notices' signatures."""
+    transport: Literal["direct", "asgi"] = "direct"
+    """`asgi` sends scoring requests through FastAPI too, at several times the cost."""
 
     redis: SecretStr | None = None
     """The URL of a Redis server. Without it, the service runs a private one."""
     namespace: str = Field("bidsight", pattern=r"^[A-Za-z0-9_.-]{1,64}$")
-    state: Path | None = None
+    state: Path = Path("bidsight-state")
     attribution_window: float | None = Field(None, gt=0, allow_inf_nan=False)
     """Seconds. Without it, the bundle's window holds."""
     no_learner: bool = False
+    shards: int = Field(1, ge=1, le=1024)
+    """The streams that ids are spread over."""
+    shard: int | None = Field(None, ge=0)
+    """The one shard that a learner takes. Without it, the learner takes all."""
 
     max_body: int = Field(8 * 2**20, ge=1)
     """Bytes in a request's body, before and after inflating."""
     max_rows: int = Field(10_000, ge=1)
-    """Rows, impressions or events in one request."""
-    max_queue: int = Field(10_000, ge=1)
+    """Rows in one scoring request."""
+    max_queue: int = Field(20_000, ge=1)
     """Rows waiting in one worker, past which further requests get 503."""
     read_timeout: float = Field(10, gt=0, allow_inf_nan=False)
     """Seconds in which a request must arrive in full."""

@@ -1,0 +1,120 @@
+"""From request bytes to reply bytes, for every scoring route and both transports.
+
+Requests that arrive in one turn of the event loop share one run of the graph. It runs inline,
+with no timer and no thread, so a lone request waits for nothing and a busy worker batches by
+itself.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from time import perf_counter
+
+import msgspec
+
+from bidsight_models.errors import RequestError
+from bidsight_models.schema import ScoreReply
+from bidsight_models.scorer import Prepared
+from bidsight_service.formats import Format, Job
+from bidsight_service.heads import Head
+from bidsight_service.learning.link import Link
+from bidsight_service.metrics import ERRORS, Recorder
+from bidsight_service.model import Model
+from bidsight_service.settings import Settings
+from bidsight_service.wire import HttpError, Reply, error_reply, inflate
+
+logger = logging.getLogger(__name__)
+
+Respond = Callable[[Reply], None]
+
+
+class _Waiting(msgspec.Struct, gc=False):
+    route: str
+    job: Job
+    prepared: Prepared
+    arrival: float
+    respond: Respond
+
+
+class Engine:
+    """One worker's model, and the requests that wait for it."""
+
+    def __init__(self, model: Model, link: Link, settings: Settings) -> None:
+        self.model = model
+        self.link = link
+        self.settings = settings
+        self.recorder = Recorder(model.scorer)
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[_Waiting] = []
+        self._rows = 0
+
+    def submit(self, form: Format, head: Head, body: bytes, respond: Respond) -> None:
+        """Call `respond` exactly once: now with a refusal, or at the end of this turn."""
+        arrival = perf_counter()
+        settings = self.settings
+        try:
+            if self._rows >= settings.max_queue:
+                raise HttpError(503, f"overloaded: {self._rows} rows are waiting; try again")
+            if head.compressed:
+                body = inflate(body, settings.max_body)
+            job = form.read(body, head, self.model, settings.max_rows)
+            prepared = self.model.scorer.prepare(job.requests)
+        except Exception as error:
+            respond(refuse(form.name, error))
+            return
+        if not self._waiting:
+            self._loop.call_soon(self.flush)
+        self._waiting.append(_Waiting(form.name, job, prepared, arrival, respond))
+        self._rows += len(job.requests)
+
+    def flush(self) -> None:
+        """Answer every request that is waiting."""
+        waiting, self._waiting, self._rows = self._waiting, [], 0
+        now = perf_counter()
+        batch = []
+        for item in waiting:
+            if now - item.arrival < item.job.timeout:
+                batch.append(item)
+            else:
+                late = f"deadline: {1000 * item.job.timeout:g} ms passed before scoring began"
+                item.respond(refuse(item.route, HttpError(503, late)))
+        if batch:
+            self._answer(batch)
+
+    def swap(self, model: Model) -> None:
+        """Change models between two batches."""
+        self.flush()
+        self.recorder.flush()
+        self.model = model
+        self.recorder = Recorder(model.scorer)
+        self.link.use(model.scorer)
+
+    def _answer(self, batch: list[_Waiting]) -> None:
+        scorer = self.model.scorer
+        try:
+            answers = scorer.answer([item.prepared for item in batch])
+        except Exception as error:
+            for item in batch:
+                item.respond(refuse(item.route, error))
+            return
+        results, version, durations = answers.results, scorer.version, self.recorder.durations
+        end = 0
+        for item in batch:
+            start, end = end, end + len(item.job.requests)
+            item.respond(item.job.write(ScoreReply(version, results[start:end])))
+            durations[item.route].append(perf_counter() - item.arrival)
+        self.link.record([item.prepared for item in batch if item.job.logged])
+        self.recorder.add(answers)
+
+
+def refuse(route: str, error: Exception) -> Reply:
+    """Count an error, and give its reply."""
+    if isinstance(error, HttpError):
+        reply = error_reply(error.status, str(error))
+    elif isinstance(error, RequestError):
+        reply = error_reply(400, str(error))
+    else:
+        logger.error("A request to the %s route failed", route, exc_info=error)
+        reply = error_reply(500, "internal error; the service's log has the details")
+    ERRORS.labels(route, reply.status).inc()
+    return reply

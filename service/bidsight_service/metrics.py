@@ -1,0 +1,160 @@
+"""The scoring side's Prometheus metrics. No label takes its value from a request."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import product
+
+import numpy as np
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from bidsight_models.arrays import Floats
+from bidsight_models.features import MISSING, UNSEEN
+from bidsight_models.scorer import Answers, Scorer
+
+FLUSH_SECONDS = 0.1
+FLUSH_BATCHES = 128
+FLUSH_ROWS = 4096
+
+
+class BulkHistogram(Histogram):
+    """A histogram that takes many observations for the price of a few."""
+
+    def observe_all(self, values: Floats) -> None:
+        """As `observe` on each value."""
+        self._sum.inc(float(values.sum()))
+        counts = np.bincount(np.searchsorted(self._upper_bounds, values)).tolist()
+        for bucket, count in zip(self._buckets, counts, strict=False):
+            if count:
+                bucket.inc(count)
+
+
+DURATION = BulkHistogram(
+    "bidsight_request_duration_seconds",
+    "Time from a request's last byte to its reply, for requests that succeeded.",
+    ["route"],
+    buckets=[float(f"{step}e{power}") for power in range(-5, 0) for step in (5, 10, 25)],
+)
+ERRORS = Counter("bidsight_request_errors", "Requests that were refused.", ["route", "status"])
+ROWS = Counter("bidsight_scored_rows", "Rows scored.")
+UNKNOWN = Counter(
+    "bidsight_unknown_features",
+    "Scored rows in which a feature was missing, or held a value unseen in training.",
+    ["feature", "kind"],
+)
+SUPPORT = BulkHistogram(
+    "bidsight_support",
+    "Each row's support: the share of such auctions won in the training log.",
+    buckets=[0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8],
+)
+CORRECTION = BulkHistogram(
+    "bidsight_correction_size",
+    "Each row's absolute online correction, of the outcome's log-odds or of the log price.",
+    ["kind"],
+    buckets=[0.01, 0.05, 0.1, 0.2, 0.4, 0.7, 1, 1.5],
+)
+UTILITY = Counter("bidsight_utility", "The sum of `utility` over scored rows.")
+UTILITY_WON = Counter("bidsight_utility_won", "The sum of `utility_won` over scored rows.")
+WEIGHT = Counter(
+    "bidsight_importance_weight",
+    "The sum of scored rows' expected importance weights. Rows divided by this is the effective "
+    "sample size of the training wins for this traffic, as a share of those wins.",
+)
+RELOADS = Counter("bidsight_model_reloads", "New bundles met by workers.", ["result"])
+REFUSED = Gauge(
+    "bidsight_bundle_refused",
+    "1 while the bundle at the path is refused and an older model serves.",
+    multiprocess_mode="livemax",
+)
+WORKERS = Gauge("bidsight_workers", "Workers that are running.", multiprocess_mode="livesum")
+WORKER_STARTS = Counter("bidsight_worker_starts", "Workers started, restarts included.")
+
+
+def note_worker_start() -> None:
+    """Count this worker, and start the usual series at 0 so that their first rise shows."""
+    WORKERS.set(1)
+    WORKER_STARTS.inc()
+    for route, status in product(("score", "openrtb", "infer", "events"), (400, 500, 503)):
+        ERRORS.labels(route, status)
+    for result in ("swapped", "refused"):
+        RELOADS.labels(result)
+
+
+class Recorder:
+    """Gathers what the hot path saw, and turns it into metrics in bulk a moment later."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.durations: defaultdict[str, list[float]] = defaultdict(list)
+        self._answers: list[Answers] = []
+        self._rows = 0
+        self._timer: asyncio.TimerHandle | None = None
+        encoder = scorer.encoder
+        self._offsets = np.repeat(encoder.offsets, [f.slots for f in encoder.features])
+        self._unknown = {
+            row: [
+                counter
+                for feature in encoder.features
+                for counter in [UNKNOWN.labels(feature.name, kind)] * feature.slots
+            ]
+            for row, kind in ((MISSING, "missing"), (UNSEEN, "unseen"))
+        }
+
+    def add(self, answers: Answers) -> None:
+        """Note one batch."""
+        if answers.results:
+            self._answers.append(answers)
+            self._rows += len(answers.results)
+        if self._rows >= FLUSH_ROWS or len(self._answers) >= FLUSH_BATCHES:
+            self.flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self.flush)
+
+    def flush(self) -> None:
+        """Bring the metrics up to date."""
+        if self._timer is not None:
+            self._timer.cancel()
+        for route, durations in self.durations.items():
+            DURATION.labels(route).observe_all(np.array(durations))
+        if self._answers:
+            self._observe(self._answers)
+        self.durations.clear()
+        self._answers, self._rows, self._timer = [], 0, None
+
+    def _observe(self, batches: list[Answers]) -> None:
+        def column(name: str) -> Floats:
+            return np.concatenate([answers.columns[name] for answers in batches])
+
+        utility = column("utility")
+        ROWS.inc(len(utility))
+        UTILITY.inc(float(utility.sum()))
+        UTILITY_WON.inc(float(column("utility_won").sum()))
+        weights = (1 - utility) * column("weight_negative") + utility * column("weight_positive")
+        WEIGHT.inc(float(weights.sum()))
+        if "support" in batches[0].columns:
+            SUPPORT.observe_all(column("support"))
+
+        shifts = [answers.shifts for answers in batches if answers.shifts is not None]
+        uncorrected = np.zeros((len(utility) - sum(map(len, shifts)), 2))
+        sizes = np.abs(np.concatenate([uncorrected, *shifts]))
+        CORRECTION.labels("outcome").observe_all(sizes[:, 0])
+        CORRECTION.labels("price").observe_all(sizes[:, 1])
+
+        rows = np.concatenate([answers.ids for answers in batches]) - self._offsets
+        for row, counters in self._unknown.items():
+            for counter, count in zip(counters, (rows == row).sum(axis=0).tolist(), strict=True):
+                if count:
+                    counter.inc(count)
+
+
+def exposition(extra: Iterable[Metric]) -> bytes:
+    """The metrics of all workers, followed by `extra`, in Prometheus's text format."""
+
+    class Collector(MultiProcessCollector):
+        def collect(self) -> list[Metric]:
+            return [*super().collect(), *extra]  # type: ignore[no-untyped-call]
+
+    registry = CollectorRegistry()
+    Collector(registry)  # type: ignore[no-untyped-call]
+    return generate_latest(registry)

@@ -1,6 +1,7 @@
 """How names and values may be spelled. Files, frames and requests all follow these rules."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,13 +14,15 @@ FLAGS = {
 }
 NO_NUMBER = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "none", "null", "<na>", "\\n"))
 """What stands for an absent number, in lower case. In a category these are ordinary values."""
-NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]?(?i:inf|infinity)"
-INTEGER = r"0|-?[1-9][0-9]*"
+ITEM_GAP = "[,;|]"
+UNUSUAL = r"^$|^[^!-~]|[^!-~]$|[^ -~]|\.0+$|^(?i:true|false)$"
+"""Matches every text that `category` would change."""
 
-_NUMBER = re.compile(NUMBER)
-_WHOLE_DECIMAL = re.compile(rf"({INTEGER})\.0+")
+_NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.I)
+_WHOLE_DECIMAL = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
 _NAME_GAPS = re.compile(r"[\s_-]+")
-_ITEM_GAPS = re.compile(r"[,;|]|['\"]\s+['\"]")
+_ITEM_GAP = re.compile(ITEM_GAP)
+_PRINTED_ITEM_GAP = re.compile(r"""[,;|]|(?<=['"0-9])\s+(?=['"0-9])""")
 
 
 def fold(name: str) -> str:
@@ -34,6 +37,8 @@ def category(value: object) -> str | None:
     """
     if isinstance(value, str):
         text = value.strip()
+        if not text.isascii():
+            return unicodedata.normalize("NFC", text)
         if text[-1:] == "0" and (whole := _WHOLE_DECIMAL.fullmatch(text)):
             return whole[1]
         if len(text) in (4, 5) and text.lower() in ("true", "false"):
@@ -73,7 +78,8 @@ def items(value: object) -> list[str] | None:
 
 def _split(text: str) -> Iterable[object]:
     if text[0] + text[-1] not in ("[]", "{}"):
-        return _ITEM_GAPS.split(text)
+        return _ITEM_GAP.split(text)
     with suppress(msgspec.DecodeError):
         return msgspec.json.decode(text, type=list[str | int | float | bool | None])
-    return [part.strip(" '\"") for part in _ITEM_GAPS.split(text[1:-1])]
+    # As Python, NumPy or a database prints a list.
+    return [part.strip(" '\"") for part in _PRINTED_ITEM_GAP.split(text[1:-1])]

@@ -40,6 +40,8 @@ class BidLog:
     """Unix seconds."""
     extra: dict[str, Floats | Ints] = field(default_factory=dict)
     """Further columns that the caller asked for."""
+    labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each column of codes in `extra`, what each code stands for. A missing value is ""."""
 
     def __len__(self) -> int:
         return len(self.bid)

@@ -1,9 +1,13 @@
 """Training settings. Every one has a default, and a TOML file or an option may change it."""
 
+import tomllib
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from bidsight_models.durations import parse_duration
+from bidsight_models.errors import InputError
 from bidsight_models.schema import Auction
 
 Statistic = Literal["price_mean", "price_spread", "logit_utility_won", "log_support"]
@@ -45,3 +49,19 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     min_effective_share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.02
     """The least effective sample size of the weights, as a share of the wins."""
     tilt: Tilt = Tilt()
+
+
+def read_config(path: Path) -> Config:
+    """The settings in a TOML file."""
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        config = msgspec.convert(settings, Config)
+        parse_duration(config.attribution_window)
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise InputError(f"{path} is not TOML: {error}.") from None
+    except (msgspec.ValidationError, InputError) as error:
+        problem = str(error).replace("`$.", "`").rstrip(".")
+        raise InputError(f"{path}: {problem}. The settings are listed in docs/logs.md.") from None
+    return config

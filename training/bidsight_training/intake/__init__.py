@@ -1,0 +1,1 @@
+"""The steps of `load_log`: checking rows, choosing features, and keeping both on disk."""

@@ -1,0 +1,81 @@
+"""Choosing a log's features."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import polars as pl
+
+from bidsight_models.features import Feature
+from bidsight_models.reading import cells
+from bidsight_models.roles import find_column
+from bidsight_models.tables import Batch
+from bidsight_training.config import Config
+from bidsight_training.intake.auctions import Rows
+from bidsight_training.intake.kinds import guess_kind, why_no_feature
+from bidsight_training.intake.vocabulary import Tally
+
+SAMPLE_ROWS = 100_000
+
+
+def choose_features(
+    batches: Iterable[Batch], names: Collection[str], rows: Rows, config: Config
+) -> tuple[list[Feature], dict[str, str], Counter[str]]:
+    """The features among the named columns, why each other one is none, and their odd rows.
+
+    Kinds and bins come from a sample of the rows, and categories are counted on all of them.
+    """
+    total = len(rows["bid"])
+    # Drawn at random, since an even stride could fall in step with the log.
+    chosen = np.sort(np.random.default_rng(0).choice(total, min(total, SAMPLE_ROWS), replace=False))
+    sample = _sample(batches, names, chosen)
+    auctions = {name: rows[name][chosen] for name in ("won", "outcome", "price", "floor")}
+    stated = {find_column(name, names): kind for name, kind in config.features.items()}
+    tallies, left_out = [], {}
+    for name in names:
+        kind = stated.get(name)
+        if kind == "ignore":
+            left_out[name] = "ignored in the configuration"
+        elif name not in sample.columns:
+            left_out[name] = "neither categories, numbers nor lists of categories"
+        elif kind is not None:
+            tallies.append(Tally(kind, sample[name]))
+        elif reason := why_no_feature(
+            sample[name], kind := guess_kind(sample[name]), auctions, total
+        ):
+            left_out[name] = reason
+        else:
+            tallies.append(Tally(kind, sample[name]))
+    for batch in batches:
+        for tally in tallies:
+            if tally.name in batch.frame.columns:
+                tally.add(batch)
+    words = {
+        f"words among the numbers of {tally.name!r} (kept apart from them)": tally.words
+        for tally in tallies
+    }
+    return [tally.feature() for tally in tallies], left_out, +Counter(words)
+
+
+def _sample(batches: Iterable[Batch], names: Collection[str], chosen: np.ndarray) -> pl.DataFrame:
+    """The chosen rows as text, so that every file format leads to the same decisions."""
+    parts, start = [], 0
+    for batch in batches:
+        low, high = np.searchsorted(chosen, [start, start + batch.frame.height])
+        frame = batch.frame[chosen[low:high] - start]
+        texts = [_text(column) for column in frame if column.name in names]
+        rows = pl.Series("", dtype=pl.Null).clear(frame.height)
+        parts.append(pl.DataFrame([rows, *(text for text in texts if text is not None)]))
+        start += batch.frame.height
+    return pl.concat(parts, how="diagonal")
+
+
+def _text(column: pl.Series) -> pl.Series | None:
+    if cells.is_list(column):
+        lists = cells.lists(column)
+        if lists.head(0).explode().dtype.is_nested():
+            return None
+        return ("[" + lists.cast(pl.List(pl.String)).list.join(",") + "]").alias(column.name)
+    if column.dtype.is_float():
+        return column.cast(pl.Float64).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return None if column.dtype == pl.Object else cells.categories(column)

@@ -10,7 +10,7 @@ from bidsight_models.manifest import Segment
 from bidsight_training.bidlog import BidLog
 
 MIN_SHARE = 0.01
-MAX_SEGMENTS = 320
+MAX_SEGMENTS = 255
 _SAMPLE_ROWS = 200_000
 _RANGE_SHARE = 0.12
 _CODE_SHARE = 0.025

@@ -1,0 +1,63 @@
+"""The online learner's state as bytes."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bidsight_models.errors import InputError
+from bidsight_models.predictor import CovarianceFit
+from bidsight_models.tracker import Tracker
+
+FORMAT_VERSION = 1
+_DOUBLE = np.dtype("<f8")
+
+
+class _Header(msgspec.Struct):
+    format_version: int
+    model: str
+
+
+class _State(_Header):
+    outcomes: Tracker
+    prices: Tracker
+
+
+def dump(model: str, outcomes: Tracker, prices: Tracker) -> bytes:
+    """The trackers of the bundle whose version is `model`."""
+    return msgspec.msgpack.encode(_State(FORMAT_VERSION, model, outcomes, prices), enc_hook=_pack)
+
+
+def load(model: str, data: bytes) -> tuple[Tracker, Tracker]:
+    """The trackers that `dump` was given for this bundle."""
+    try:
+        header = msgspec.msgpack.decode(data, type=_Header)
+        if header.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"The online state has format {header.format_version}, and this release reads up "
+                f"to {FORMAT_VERSION}. Upgrade Bidsight."
+            )
+        if header.model != model:
+            raise InputError(f"The online state belongs to model {header.model}, not to {model}.")
+        state = msgspec.msgpack.decode(data, type=_State, dec_hook=_unpack)
+    except msgspec.DecodeError as error:
+        raise InputError(f"The online state is damaged: {error}") from None
+    return state.outcomes, state.prices
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, CovarianceFit):
+        half = value.gram[np.tri(len(value.gram), dtype=bool)]
+        return value.moment, half, value.square, value.weight, value.weight_square
+    return value.astype(_DOUBLE).tobytes()
+
+
+def _unpack(kind: type, packed: Any) -> Any:
+    if kind is not CovarianceFit:
+        return np.frombuffer(packed, _DOUBLE).copy()
+    moment, half = (_unpack(np.ndarray, part) for part in packed[:2])
+    fit = CovarianceFit(len(moment))
+    lower = np.tri(len(moment), dtype=bool)
+    fit.gram[lower] = fit.gram.T[lower] = half
+    fit.moment, (fit.square, fit.weight, fit.weight_square) = moment, packed[2:]
+    return fit

@@ -89,7 +89,6 @@ def estimate(memory: CovarianceFit, previous: Floats, error: Floats) -> Floats:
         return np.zeros(len(found))
     prior = np.full(len(found), PRIOR)
     theta = refit(memory, prior, np.where(found, 0.0, np.inf))
-    noise = 1 / (memory.gram.diagonal() + PRIOR)
     sure = theta**2 > limits**2 * np.minimum(error, _MAX_ERROR) ** 2
     return np.where(sure, theta, 0.0)
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bidsight.cli import serve
+from bidsight.cli import score, serve
 from bidsight_models.errors import BidsightError
 
 TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "torch"}
@@ -15,6 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(score.score)
 app.command()(serve.serve)
 app.command()(serve.rollback)
 

@@ -35,7 +35,9 @@ def score_frame(scorer: Scorer, frame: Any, value: float | None = None) -> Any:
     return pd.DataFrame({column.name: column.to_numpy() for column in scores}, index=frame.index)
 
 
-def score_batch(scorer: Scorer, batch: Batch, value: float | None = None) -> pl.DataFrame:
+def score_batch(
+    scorer: Scorer, batch: Batch, value: float | None = None, auction: str | None = None
+) -> pl.DataFrame:
     """Every result field for each row, with `id` and `weight` where the table allows."""
     names = scorer.encoder.names
     if names and len(absent_features(scorer, batch)) == len(names):
@@ -45,7 +47,7 @@ def score_batch(scorer: Scorer, batch: Batch, value: float | None = None) -> pl.
         )
     columns = find_roles(scorer, batch)
     ids = encode_batch(scorer.encoder, batch)
-    terms = _terms(scorer, batch, columns, value)
+    terms = _terms(scorer, batch, columns, value, auction)
     parts = [
         scorer.columns(ids[rows], Terms(*(term if term is None else term[rows] for term in terms)))
         for start in range(0, len(ids), _ROWS_AT_ONCE)
@@ -86,7 +88,9 @@ def absent_features(scorer: Scorer, batch: Batch) -> list[str]:
     return [name for name in scorer.encoder.names if roles.find_column(name, columns) is None]
 
 
-def _terms(scorer: Scorer, batch: Batch, columns: dict[str, str], value: float | None) -> Terms:
+def _terms(
+    scorer: Scorer, batch: Batch, columns: dict[str, str], value: float | None, auction: str | None
+) -> Terms:
     bid, worth, floor, max_bid = (
         roles.amounts(batch, columns[role]) if role in columns else None
         for role in ("bid", "value", "floor", "max_bid")
@@ -102,14 +106,14 @@ def _terms(scorer: Scorer, batch: Batch, columns: dict[str, str], value: float |
     if "auction" in columns:
         first = roles.first_price(batch, columns["auction"])
     unknown = np.isnan(first) & ~np.isnan(worth)
-    if scorer.needs_auction and unknown.any():
+    if scorer.needs_auction and auction is None and unknown.any():
         raise batch.error(
             int(unknown.argmax()),
             columns.get("auction", "auction"),
             "a best bid needs the kind of auction, which the training log did not tell. Put "
             "first or second in this column, or give --auction to `score` or `train`.",
         )
-    usual = float(scorer.manifest.auction == "first")
+    usual = float((auction or scorer.manifest.auction) == "first")
     return Terms(bid, worth, floor, max_bid, np.nan_to_num(first, nan=usual))
 
 

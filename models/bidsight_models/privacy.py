@@ -13,10 +13,13 @@ _PERSONAL = re.compile(
     r"|mac( address)?|(did|dpid|mac)(sha1|md5)"
     r")$"
 )
+_PERSONAL_PATH = re.compile(r"user\.(ext|eids|customdata|consent)\b|(user|device)\.geo\.l(at|on)$")
 
 
 @lru_cache(maxsize=4096)
 def is_personal(name: str) -> bool:
     """Whether a column or a dotted path is named as an IP address or a user or device id."""
+    if _PERSONAL_PATH.match(name):
+        return True
     words = _WORD_GAPS.sub(" ", name).strip().lower()
     return bool(_PERSONAL.search(words)) and not words.startswith(("is ", "has "))

@@ -1,7 +1,8 @@
 """From files or a frame to a checked and encoded bid log."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bidsight_models.columnar import encode_batch
 from bidsight_models.encoder import Encoder
 from bidsight_models.errors import InputError
 from bidsight_models.reading import cells
+from bidsight_models.reading.jsonlines import TEST_COLUMN
 from bidsight_models.roles import LOG_ROLES, find_column, find_roles
 from bidsight_models.spelling import fold
 from bidsight_models.tables import Batch, Sources, read_batches
@@ -28,6 +30,7 @@ class _Layout:
     names: dict[str, None] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     role_names: set[str] = field(default_factory=set)
+    oddities: Counter[str] = field(default_factory=Counter)
 
     @property
     def source(self) -> str:
@@ -39,6 +42,7 @@ class _Layout:
         self.names |= dict.fromkeys(batch.frame.columns)
         self.roles = roles | self.roles
         self.role_names.update(roles.values())
+        self.oddities.update(batch.oddities)
 
     def column(self, name: str) -> str:
         if (found := find_column(name, self.names)) is None:
@@ -64,7 +68,7 @@ def load_log(
     with scratch() as stack:
         spool, logged, layout = Spool(stack), Arrays(stack), _Layout()
         for batch in read_batches(sources, config.currency):
-            batch = batch.without_empty_rows()
+            batch = _real_rows(batch)
             roles = _roles(batch, config, [*numbers, *(encoder.names if encoder else ())])
             layout.add(batch, roles)
             if batch.frame.height:
@@ -95,7 +99,9 @@ def load_log(
         extra = encoded.finish()
     return BidLog(
         encoder=encoder,
-        facts=LogFacts(layout.roles, auctions.kind, left_out, dict(auctions.oddities)),
+        facts=LogFacts(
+            layout.roles, auctions.kind, left_out, dict(layout.oddities + auctions.oddities)
+        ),
         ids=extra.pop(""),
         bid=rows["bid"],
         won=rows["won"],
@@ -107,6 +113,13 @@ def load_log(
         extra=extra,
         labels={name: tuple(labels) for name, labels in codes.items()},
     )
+
+
+def _real_rows(batch: Batch) -> Batch:
+    if TEST_COLUMN in batch.frame.columns:
+        batch = batch.without(batch.frame[TEST_COLUMN].is_not_null(), "test requests (left out)")
+        batch = replace(batch, frame=batch.frame.drop(TEST_COLUMN))
+    return batch.without_empty_rows()
 
 
 def _roles(batch: Batch, config: Config, features: Collection[str]) -> dict[str, str]:
@@ -135,9 +148,9 @@ def _check_for_training(auctions: Auctions, layout: _Layout, config: Config) -> 
         raise InputError(f"{source} has no wins, so it shows no outcomes. Use a longer log.")
     if auctions.open_windows and not (rows["outcome"] == 1).any():
         raise InputError(
-            f"{source} has no clicks or other outcomes but on the {auctions.open_windows:,} wins in "
-            f"its last {config.attribution_window}, whose attribution window was still open. Use a "
-            "longer log or a shorter --attribution-window (0s if all outcomes are in)."
+            f"{source} has no clicks or other outcomes before its last {config.attribution_window}, "
+            f"and the attribution window of the {auctions.open_windows:,} wins since was open. "
+            "Use a longer log or a shorter --attribution-window (0s if all outcomes are in)."
         )
     column = layout.roles["outcome"]
     if not (rows["outcome"] == 1).any():

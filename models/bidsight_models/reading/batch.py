@@ -1,7 +1,7 @@
 """Some rows of a table, and where they came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -28,6 +28,8 @@ class Batch:
     """Each row's line in a text file."""
     closed: bool = False
     """Whether the source holds only wins whose attribution window had closed."""
+    oddities: Mapping[str, int] = field(default_factory=dict)
+    """What the user should hear about these rows, and how many it concerns."""
 
     def error(self, row: int, column: str, problem: str) -> InputError:
         """An error that says where a cell is."""
@@ -46,10 +48,21 @@ class Batch:
 
     def without_empty_rows(self) -> "Batch":
         """The batch less its rows of bare separators, which spreadsheets leave behind."""
-        if self.lines is None or not all(column.has_nulls() for column in self.frame):
+        if self.lines is None or {column.has_nulls() for column in self.frame} != {True}:
             return self
-        filled = self.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        return replace(self, frame=self.frame.filter(filled), lines=self.lines[filled.to_numpy()])
+        empty = self.frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
+        return self.without(empty, "rows with every cell empty (left out)")
+
+    def without(self, rows: pl.Series, phrase: str) -> "Batch":
+        """The batch less some rows, which are counted among its oddities."""
+        if not rows.any():
+            return self
+        return replace(
+            self,
+            frame=self.frame.filter(~rows),
+            lines=None if self.lines is None else self.lines[~rows.to_numpy()],
+            oddities={**self.oddities, phrase: int(rows.sum())},
+        )
 
 
 def series(name: str, values: Sequence[Any]) -> pl.Series:
@@ -60,13 +73,15 @@ def series(name: str, values: Sequence[Any]) -> pl.Series:
     if types == {int} and all(-(2**63) <= value < 2**63 for value in values if value):
         return pl.Series(name, values, pl.Int64)
     if types & {list, tuple, np.ndarray}:
-        lists = [spelling.items(value) for value in values]
-        return pl.Series(name, [_json(items) for items in lists], pl.String)
+        return pl.Series(name, [_list_text(value) for value in values], pl.String)
     return pl.Series(name, [_text(value) for value in values], pl.String)
 
 
-def _json(items: list[str] | None) -> str | None:
-    return None if items is None else msgspec.json.encode(items).decode()
+def _list_text(value: Any) -> str | None:
+    """A list as text that `spelling.items` reads back. Polars builds list columns slowly."""
+    if not isinstance(value, list | tuple | np.ndarray):
+        return _text(value)
+    return msgspec.json.encode([_text(item) for item in value]).decode()
 
 
 def _text(value: Any) -> str | None:

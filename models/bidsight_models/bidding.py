@@ -34,7 +34,7 @@ def best_bid(
     top = np.log(highest)
     log_bids = top - _GRID * (top - np.log(np.maximum(floor, highest * _SPAN)))
     bids = np.exp(log_bids)
-    surplus = _surplus(market, bids, market.score_of_log(log_bids), worth, first_price)
+    surplus = surplus_curve(market, bids, market.score_of_log(log_bids), worth, first_price)
 
     target = (1 - TOLERANCE) * surplus.max(axis=0)
     rows = np.arange(len(worth))
@@ -50,7 +50,7 @@ def best_bid(
     )
 
 
-def _surplus(
+def surplus_curve(
     market: Market, bids: Floats, scores: Floats, worth: Floats, first_price: Floats
 ) -> Floats:
     """The surplus of rising `[candidates, rows]` bids. Rival bids under the first pay the first."""

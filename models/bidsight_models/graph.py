@@ -16,8 +16,8 @@ SUMMARY = {
     "price_low": "Its 5th percentile",
     "price_high": "Its 95th percentile",
     "support": "The share of such auctions that the log won",
-    "unknown_features": "How many features were missing or unseen",
     "bid_limit": "The highest bid that the log has evidence for, CPM",
+    "unknown_features": "How many features were missing or unseen",
     "base_log_odds": "The outcome's log-odds at the median price",
 }
 """The outputs with one float32 for each row."""

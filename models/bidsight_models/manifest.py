@@ -42,6 +42,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The prices, CPM, at which the graph gives the market price's normal score."""
     kappa: float
     """The outcome's log-odds gained for each unit of that normal score."""
+    wins: int
+    """How many wins the outcome models learned from."""
     outcome_rate: float
     """Outcomes for each win in the log."""
     win_rate: float

@@ -62,6 +62,13 @@ class Market:
         score: Floats = np.interp(place.T, places, self.scores.ravel()).T
         return score
 
+    def price_at_score(self, score: Floats) -> Floats:
+        """The price whose normal score is `score`, one for each row."""
+        reached = (score[:, None] - self.scores[:, :-1]) / np.maximum(np.diff(self.scores), 1e-9)
+        rise = reached.clip(0, 1) @ np.diff(self.log_knots)
+        price: Floats = np.exp(self.log_knots[0] + rise + self.log_price)
+        return price
+
     def slope(self, price: Floats) -> Floats:
         """dr / d ln(price)."""
         log_price = np.log(np.maximum(price, TINY_PRICE)) - self.log_price

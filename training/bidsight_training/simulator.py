@@ -101,8 +101,8 @@ class Auctions:
             floor=self.floor,
             bid=self.bid,
             won=won.astype(np.int8),
-            price=pl.when(won).then(paid),
-            outcome=pl.when(won).then(self.outcome),
+            price=pl.Series(np.where(won, paid, np.nan), nan_to_null=True),
+            outcome=pl.Series(self.outcome).set(pl.Series(~won), None),
         )
         return frame if self.world.floor_share else frame.drop("floor")
 

@@ -1,0 +1,80 @@
+"""What each row of a bid log says about the top rival bid, and the prices worth resolving."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bidsight_models.arrays import Floats
+from bidsight_training.bidlog import BidLog
+
+_QUANTILE_KNOTS = 18
+_WIDEST_GAP = 0.4
+_MAX_SPACED_KNOTS = 26
+_MAX_LUMPS = 8
+_LUMP_SHARE = 0.02
+_TAIL = np.log([1.6, 3, 6, 14])
+_FAR = np.log(1e4)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The rival bid was `exact`ly `price`, or `under` it, or `over` it; or the row is silent."""
+
+    price: Floats
+    exact: Floats
+    side: Floats
+    """1 for under, −1 for over, else 0."""
+
+    @classmethod
+    def of(cls, log: BidLog) -> "Bounds":
+        """Read a log's rows.
+
+        A price at or under the floor only shows that rivals bid less than the floor. A price of 0
+        shows that they bid less than we did, and a bid under the floor shows nothing.
+        """
+        seen = (log.price > 0) & (log.won | (log.price > log.bid))
+        at_floor = seen & (log.price <= log.floor * (1 + 1e-6))
+        price = np.where(at_floor, log.floor, np.where(seen, log.price, log.bid))
+        outbid = ~log.won & (log.bid >= log.floor)
+        side = np.where(at_floor, 1, np.where(seen, 0, log.won * 1 - outbid)) * (price > 0)
+        exact = (seen & ~at_floor).astype(np.float64)
+        return cls(np.where(price > 0, price, 1), exact, side.astype(np.float64))
+
+
+def choose_knots(log: BidLog) -> tuple[Floats, Floats]:
+    """The log prices at which the price model may bend, and the share of lumps in each gap.
+
+    Knots follow the quantiles of prices and bids, and bracket any single price that is frequent,
+    since real prices are lumpy. They go on well past the highest bid.
+    """
+    bounds = Bounds.of(log)
+    told = np.log(bounds.price[(bounds.exact > 0) | (bounds.side != 0)])
+    told = told if len(told) else np.zeros(1)
+    low, high = np.quantile(told, [0.001, 0.9995])
+    count = min(int((high - low) / _WIDEST_GAP) + 2, _MAX_SPACED_KNOTS)
+    knots = _lump_edges(bounds.price[bounds.exact > 0])
+    lumps = dict(knots)
+    chosen = [edge for pair in lumps for edge in pair]
+    quantiles = np.quantile(told, np.linspace(0.02, 0.98, _QUANTILE_KNOTS))
+    for candidates, room in ((quantiles, 0.04), (np.linspace(low, high, count), _WIDEST_GAP / 2)):
+        for knot in candidates:
+            if all(abs(knot - other) > room for other in chosen):
+                chosen.append(knot)
+    inner = np.unique(np.round(chosen, 6))
+    edges = np.concatenate(
+        [inner[0] - [_FAR, _TAIL[2], _TAIL[0]], inner, inner[-1] + [*_TAIL, _FAR]]
+    )
+    shares = np.zeros(len(edges) - 1)
+    for (start, stop), share in lumps.items():
+        shares[np.searchsorted(edges, (start + stop) / 2) - 1] = share
+    return edges, shares
+
+
+def _lump_edges(prices: Floats) -> list[tuple[tuple[float, float], float]]:
+    values, counts = np.unique(prices, return_counts=True)
+    largest = np.argsort(-counts, kind="stable")[:_MAX_LUMPS]
+    return [
+        ((np.log(values[at]) - 0.004, np.log(values[at]) + 0.004), counts[at] / len(prices))
+        for at in largest
+        if counts[at] >= max(_LUMP_SHARE * len(prices), 20)
+    ]

@@ -1,0 +1,144 @@
+"""Logistic regression on table rows that finds, for each feature, how far to shrink its effects.
+
+Outcomes are rare, so shrinkage decides a click model's accuracy. Each group of coefficients gets a
+normal prior whose variance maximises the evidence (MacKay's update). Newton steps are solved by
+conjugate gradients, so the cost is linear in the rows and in the categories.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import expit
+
+from bidsight_models.arrays import Floats
+from bidsight_training.bidlog import BidLog
+from bidsight_training.estimator.basis import Basis
+
+Term = Callable[[Floats], tuple[Floats, Floats]]
+"""A part of the log-odds that is not linear in its parameters: its value and its Jacobian."""
+
+_START_VARIANCE = 0.2**2
+_HYPERPRIOR = 0.5
+"""A group's variance is pulled to its start as by this many well-measured coefficients."""
+_COVARIATE_VARIANCE = 0.25**2
+_TERM_VARIANCE = 1.0
+_MAX_STEPS = 25
+
+
+class Effects:
+    """log-odds = Σ table[ids] + covariates · slopes + intercept + term(parameters) + offset"""
+
+    def __init__(self, basis: Basis, wins: BidLog, covariates: Floats) -> None:
+        rows, slots = wins.ids.shape
+        self._rows = scipy.sparse.csr_array(
+            (np.ones(rows * slots), wins.ids.ravel(), np.arange(rows + 1) * slots),
+            shape=(rows, basis.encoder.rows),
+        )
+        self._basis, self._outcome = basis, wins.outcome.astype(np.float64)
+        self._covariates = np.vstack([covariates.T, np.ones(rows)])
+        self._dense = self._covariates
+        self._sparse = len(basis.groups)
+        self._variances = np.full(basis.groups.max() + 1, _START_VARIANCE)
+        self.coefficients = np.zeros(self._sparse + len(self._covariates))
+        rate = (wins.weight @ self._outcome + 1e-9) / (wins.weight @ (1 - self._outcome) + 1e-9)
+        self.coefficients[-1] = np.log(rate)
+
+    @property
+    def table(self) -> Floats:
+        """Each table row's effect."""
+        return self._basis.matrix @ self.coefficients[: self._sparse]
+
+    @property
+    def slopes(self) -> Floats:
+        """The covariates' slopes, and last the intercept."""
+        return self.coefficients[self._sparse :]
+
+    def log_odds(self) -> Floats:
+        """The linear part for each win."""
+        return self._rows @ self.table + self.slopes @ self._covariates
+
+    def fit(self, weight: Floats, offset: Floats | float = 0.0, *, tune: bool = False) -> None:
+        """Fit from where the last fit ended. With `tune`, the prior variances too."""
+        self._descend(weight, lambda _: (offset + 0 * weight, np.zeros((0, len(weight)))), 0, tune)
+
+    def fit_term(self, weight: Floats, term: Term, size: int) -> tuple[Floats, Floats]:
+        """Fit together with a term's parameters, and return those and their covariance.
+
+        The covariance is the sandwich estimate, which holds for any sample weights, plus what the
+        effects' own uncertainty adds.
+        """
+        parameters, curvature, residual, precision = self._descend(weight, term, size, True)
+        units = np.eye(size, len(precision), len(precision) - size)
+        columns = np.array([self._solve(curvature, precision, unit, 1e-4) for unit in units])
+        influence = np.array([self._times(column) * residual for column in columns])
+        return parameters, influence @ influence.T + (columns * precision) @ columns.T
+
+    def _descend(
+        self, weight: Floats, term: Term, size: int, tune: bool
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        point, outcome = np.append(self.coefficients, np.zeros(size)), self._outcome
+        linear = len(self.coefficients)
+        # Each outcome counts for one observation, whatever the scale of the sample weights.
+        rarer = outcome == (weight @ outcome < weight.sum() / 2)
+        weight = weight * (weight[rarer].sum() + 1e-9) / (weight[rarer] @ weight[rarer] + 1e-9)
+        for _ in range(_MAX_STEPS):
+            offset, jacobian = term(point[linear:])
+            self._dense = np.vstack([self._covariates, jacobian])
+            log_odds = self.log_odds() + offset
+            chance = expit(log_odds)
+            curvature, residual = weight * chance * (1 - chance), weight * (outcome - chance)
+            # Sampled-down rows are noisier than their weights say.
+            dispersion = max(residual @ residual / (curvature.sum() + 1e-9), 1)
+            curvature, residual = curvature / dispersion, residual / dispersion
+            precision = self._precision(size)
+            gradient = self._times_transposed(residual) - precision * point
+            step = self._solve(curvature, precision, gradient, 0.05)
+            # The log-loss is close to its quadratic model while no log-odds move by more than 2.
+            point += step * min(1, 2 / (np.abs(self._times(step)).max() + 1e-9))
+            self.coefficients = point[:linear]
+            moved = self._tune(curvature, precision) if tune else 0
+            if step @ gradient < 0.2 and moved < 0.1:
+                break
+        return point[linear:], curvature, residual, precision
+
+    def _tune(self, curvature: Floats, precision: Floats) -> float:
+        """MacKay's update of each group's variance. Returns the largest change of its log."""
+        groups, own = self._basis.groups, self._diagonal(curvature)[: self._sparse]
+        measured = np.bincount(groups, own / (own + precision[: self._sparse]))
+        squares = np.bincount(groups, self.coefficients[: self._sparse] ** 2)
+        updated = (squares + _HYPERPRIOR * _START_VARIANCE / 4) / (measured + _HYPERPRIOR)
+        change = np.abs(np.log(updated / self._variances))[measured > 0]
+        self._variances = updated
+        return float(change.max(initial=0))
+
+    def _precision(self, size: int) -> Floats:
+        slopes = [_COVARIATE_VARIANCE] * (len(self._covariates) - 1)
+        dense = [*slopes, 100.0**2, *[_TERM_VARIANCE] * size]
+        return 1 / np.concatenate([self._variances[self._basis.groups], dense])
+
+    def _solve(self, curvature: Floats, precision: Floats, right: Floats, rtol: float) -> Floats:
+        scale = 1 / np.sqrt(self._diagonal(curvature) + precision)
+
+        def scaled_hessian(vector: Floats) -> Floats:
+            vector = scale * vector
+            return scale * (
+                self._times_transposed(curvature * self._times(vector)) + precision * vector
+            )
+
+        operator = LinearOperator((len(right),) * 2, scaled_hessian, dtype=np.float64)
+        solution: Floats = scale * cg(operator, scale * right, rtol=rtol, maxiter=200)[0]
+        return solution
+
+    def _times(self, vector: Floats) -> Floats:
+        sparse = self._rows @ (self._basis.matrix @ vector[: self._sparse])
+        product: Floats = sparse + vector[self._sparse :] @ self._dense
+        return product
+
+    def _times_transposed(self, vector: Floats) -> Floats:
+        return np.append(vector @ self._rows @ self._basis.matrix, self._dense @ vector)
+
+    def _diagonal(self, curvature: Floats) -> Floats:
+        sparse = curvature @ self._rows @ self._basis.matrix.power(2)
+        return np.append(sparse, self._dense**2 @ curvature)

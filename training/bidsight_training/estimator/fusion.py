@@ -1,0 +1,99 @@
+"""The trained networks joined into one table and one hidden layer, with linear heads on top.
+
+ONNX Runtime spends more on starting an operation than on its arithmetic, so whatever is linear is
+multiplied out here, once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bidsight_models.arrays import Floats
+from bidsight_training.estimator.basis import Basis
+from bidsight_training.estimator.clicks import LinearPart, OutcomeModels
+from bidsight_training.estimator.loop import tensor
+from bidsight_training.estimator.prices import MarketNetwork
+
+
+class Affine(nn.Module):
+    """x · matrix + bias, as one operation."""
+
+    matrix: Tensor
+    bias: Tensor
+
+    def __init__(self, matrix: Floats, bias: Floats | float = 0.0) -> None:
+        super().__init__()
+        self.register_buffer("matrix", tensor(matrix))
+        self.register_buffer("bias", tensor(bias + np.zeros(matrix.shape[1])))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, x, self.matrix)
+
+
+@dataclass(frozen=True)
+class Heads:
+    """Affine functions of the trunk's output. Each is a matrix whose last row is its bias, so
+    that sums of heads are heads too."""
+
+    one: Floats
+    summaries: Floats
+    stretch: Floats
+    won: Floats
+    base: Floats
+    unknown: Floats
+
+
+def head(*columns: Floats) -> Affine:
+    """The module that computes these heads side by side."""
+    matrix = np.hstack(columns)
+    return Affine(matrix[:-1], matrix[-1])
+
+
+class Trunk(nn.Module):
+    """The summed table rows of a request, and the hidden units over them."""
+
+    table: Tensor
+
+    def __init__(self, basis: Basis, market: MarketNetwork, outcomes: OutcomeModels) -> None:
+        super().__init__()
+        networks = [market] if outcomes.interactions is None else [market, outcomes.interactions]
+        tables = [network.embedding.table() for network in networks]
+        learned = np.column_stack([*tables, outcomes.won.table, outcomes.base.table])
+        table = np.column_stack([basis.with_fallbacks(learned), basis.unknown()])
+        self.register_buffer("table", tensor(table))
+
+        widths = [each.shape[1] for each in tables] + [1, 1, 1]
+        widths += [network.hidden.out_features for network in networks]
+        *parts, one = np.hsplit(np.eye(sum(widths) + 1), np.cumsum(widths))
+        embedded, (won, base, unknown) = parts[: len(networks)], parts[len(networks) :][:3]
+        hidden = parts[-len(networks) :]
+
+        def through(layer: nn.Linear, *inputs: Floats) -> Floats:
+            bias = 0 if layer.bias is None else one * layer.bias.numpy()
+            return np.hstack(inputs) @ layer.weight.numpy().T + bias
+
+        first = np.hstack([through(n.hidden, e) for n, e in zip(networks, embedded, strict=True)])
+        self.hidden = Affine(first[: table.shape[1]], first[-1])
+        summaries = through(market.summary, embedded[0], hidden[0])
+        added = 0 * one
+        if network := outcomes.interactions:
+            added = through(network.output, hidden[1] - one * network.hidden.bias.relu().numpy())
+
+        def log_odds(part: LinearPart, effects: Floats) -> Floats:
+            slopes = summaries @ part.slopes[:, None]
+            return effects + slopes + part.intercept * one + part.gain * added
+
+        self.heads = Heads(
+            one=one,
+            summaries=summaries,
+            stretch=through(market.stretch, embedded[0], hidden[0]),
+            won=log_odds(outcomes.won, won),
+            base=log_odds(outcomes.base, base),
+            unknown=unknown,
+        )
+
+    def forward(self, ids: Tensor) -> Tensor:
+        summed = nn.functional.embedding(ids, self.table).sum(dim=1)
+        return torch.cat([summed, self.hidden(summed).relu()], dim=1)

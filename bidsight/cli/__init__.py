@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bidsight.cli import score, serve
+from bidsight.cli import analyze, score, serve
 from bidsight_models.errors import BidsightError
 
 TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "torch"}
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(score.score)
 app.command()(serve.serve)
 app.command()(serve.rollback)
+app.add_typer(analyze.app, name="analyze")
 
 
 def main() -> None:

@@ -36,9 +36,7 @@ def category(value: object) -> str | None:
     `7`, `7.0` and `"7"` give `"7"`, and `true` gives `"1"`. `007` and `NA` stay as they are.
     """
     if isinstance(value, str):
-        text = value.strip()
-        if not text.isascii():
-            return unicodedata.normalize("NFC", text)
+        text = (value if value.isascii() else unicodedata.normalize("NFKC", value)).strip()
         if text[-1:] == "0" and (whole := _WHOLE_DECIMAL.fullmatch(text)):
             return whole[1]
         if len(text) in (4, 5) and text.lower() in ("true", "false"):

@@ -132,7 +132,7 @@ def _roles(batch: Batch, config: Config, features: Collection[str]) -> dict[str,
 
 
 def _check_for_training(auctions: Auctions, layout: _Layout, config: Config) -> None:
-    source, rows = layout.source, auctions.rows
+    source, rows, window = layout.source, auctions.rows, config.attribution_window
     for name in config.columns.values():
         layout.column(name)
     for name in map(layout.column, config.features):
@@ -148,8 +148,8 @@ def _check_for_training(auctions: Auctions, layout: _Layout, config: Config) -> 
         raise InputError(f"{source} has no wins, so it shows no outcomes. Use a longer log.")
     if auctions.open_windows and not (rows["outcome"] == 1).any():
         raise InputError(
-            f"{source} has no clicks or other outcomes before its last {config.attribution_window}, "
-            f"and the attribution window of the {auctions.open_windows:,} wins since was open. "
+            f"{source} has no clicks or other outcomes before its last {window}, and the "
+            f"{auctions.open_windows:,} wins since then had their attribution window open. "
             "Use a longer log or a shorter --attribution-window (0s if all outcomes are in)."
         )
     column = layout.roles["outcome"]

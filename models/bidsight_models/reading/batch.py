@@ -12,6 +12,8 @@ from bidsight_models import spelling
 from bidsight_models.arrays import Bools, Ints
 from bidsight_models.errors import InputError
 
+FRAME = "the frame"
+"""What messages call rows that came from no file."""
 BLOCK_CHARACTERS = 2**24
 """About how much of a text file makes one batch."""
 
@@ -21,7 +23,7 @@ class Batch:
     """Consecutive rows of one file or frame."""
 
     frame: pl.DataFrame
-    source: str = "the frame"
+    source: str = FRAME
     start: int = 0
     """How many rows of the source come before these."""
     lines: Ints | None = None

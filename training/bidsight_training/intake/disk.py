@@ -12,9 +12,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bidsight_models.errors import InputError
-from bidsight_models.tables import Batch
+from bidsight_models.reading.batch import FRAME, Batch
 
-BATCH_BYTES_IN_MEMORY = 2**27
+BATCH_BYTES_IN_MEMORY = 2**28
 ARRAY_BYTES_IN_MEMORY = 2**26
 
 
@@ -45,7 +45,7 @@ class Spool:
 
     def append(self, batch: Batch) -> None:
         self._bytes += batch.frame.estimated_size() + 16 * batch.frame.width * batch.frame.height
-        if self._bytes <= BATCH_BYTES_IN_MEMORY:
+        if self._bytes <= BATCH_BYTES_IN_MEMORY or batch.source == FRAME:
             self._batches.append((batch, 0))
             return
         packed = batch.frame.write_ipc(None, compression="lz4").getbuffer()

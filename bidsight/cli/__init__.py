@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bidsight.cli import analyze, score, serve
+from bidsight.cli import analyze, learn, score, serve, simulate, train
 from bidsight_models.errors import BidsightError
 
 TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "torch"}
@@ -15,8 +15,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(train.train)
+app.command()(simulate.simulate)
 app.command()(score.score)
 app.command()(serve.serve)
+app.command()(learn.learn)
 app.command()(serve.rollback)
 app.add_typer(analyze.app, name="analyze")
 

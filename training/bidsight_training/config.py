@@ -1,8 +1,9 @@
 """Training settings. Every one has a default, and a TOML file or an option may change it."""
 
+import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -51,17 +52,28 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     tilt: Tilt = Tilt()
 
 
+def make_config(file: str | os.PathLike[str] | None = None, **settings: Any) -> Config:
+    """The settings in a TOML `file`, if any, overridden by those given here that are not None."""
+    base = msgspec.to_builtins(read_config(Path(file))) if file else {}
+    given = {name: value for name, value in settings.items() if value is not None}
+    return _checked(base | given, "Settings")
+
+
 def read_config(path: Path) -> Config:
     """The settings in a TOML file."""
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        config = msgspec.convert(settings, Config)
-        parse_duration(config.attribution_window)
+        return _checked(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not TOML: {error}.") from None
+
+
+def _checked(settings: dict[str, Any], source: str) -> Config:
+    try:
+        config = msgspec.convert(settings, Config)
+        parse_duration(config.attribution_window)
     except (msgspec.ValidationError, InputError) as error:
         problem = str(error).replace("`$.", "`").rstrip(".")
-        raise InputError(f"{path}: {problem}. The settings are listed in docs/logs.md.") from None
+        raise InputError(f"{source}: {problem}. The settings are listed in docs/logs.md.") from None
     return config

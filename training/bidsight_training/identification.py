@@ -55,12 +55,6 @@ def assess(log: BidLog, sample: BidLog, config: Config) -> Design:
         own_signal=bool(prices_seen) and not config.random_bids,
     )
     disorder = np.mean(sample.price[priced] > 1.05 * sample.bid[priced]) if prices_seen else 0
-    if disorder > 0.9:
-        columns = log.facts.columns
-        raise InputError(
-            f"Column {columns.get('price', 'price')!r} is above {columns.get('bid', 'bid')!r} on "
-            f"{disorder:.0%} of the wins, so the two seem to have different units. Give both as CPM."
-        )
     if not design.losses_known:
         return design.failing(
             "the log holds wins alone. Its rates are still biased and its prices are cut off at "

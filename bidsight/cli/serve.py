@@ -26,6 +26,8 @@ def serve(
     namespace: options.Namespace = None,
     state: options.State = None,
     attribution_window: options.AttributionWindow = None,
+    bid_expiry: options.BidExpiry = None,
+    learning_memory: options.LearningMemory = None,
     shards: options.Shards = None,
     no_learner: Annotated[
         bool | None, Option("--no-learner", help="Leave learning to `bidsight learn`.")

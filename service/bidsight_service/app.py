@@ -19,7 +19,6 @@ from bidsight_service.formats import OPENRTB, SCORE, Format
 from bidsight_service.heads import TIMEOUT_HEADER, Head, admit, check_token
 from bidsight_service.inference import INFER, MODEL_NAME
 from bidsight_service.learning.events import EventBatch
-from bidsight_service.learning.link import BadSignature, Unavailable
 from bidsight_service.learning.notices import NOTICE_PARAMETERS
 from bidsight_service.metrics import DURATION, exposition
 from bidsight_service.openapi import BODY_REFUSALS, Document, parameter
@@ -230,8 +229,6 @@ async def _handle_error(request: Request, error: Exception) -> Response:
         error = HttpError(error.status_code, f"{cause}; /docs lists the routes")
     elif isinstance(error, ClientDisconnect):
         error = HttpError(400, "body: the client left before sending all of it")
-    elif isinstance(error, Unavailable | BadSignature):
-        error = HttpError(503 if isinstance(error, Unavailable) else 403, str(error))
     if "expect" in request.headers:
         headers["connection"] = "close"  # The body may never come, and would be waited for.
     response = _response(refuse(getattr(request.scope.get("route"), "name", "other"), error))

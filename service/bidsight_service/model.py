@@ -33,4 +33,4 @@ class Model:
             raise BundleError(f"Model {bundle.manifest.version} can't be run: {error}") from error
         if not all(math.isfinite(result.utility) for result in results):
             raise BundleError(f"Model {scorer.version} gives scores that are not numbers.")
-        return cls(scorer, Flattener(scorer.encoder.names, scorer.manifest.currency))
+        return cls(scorer, Flattener(scorer.encoder, scorer.manifest.currency))

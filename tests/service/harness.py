@@ -5,13 +5,16 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 BIDSIGHT = [sys.executable, "-m", "bidsight"]
@@ -25,6 +28,15 @@ def wait_for(condition, timeout=60):
             raise TimeoutError(f"still false after {timeout} s: {condition}")
         time.sleep(0.02)
     return value
+
+
+def assert_same_scores(found, expected):
+    """Equal in every expected field, but for float32 sums that depend on the batch's size."""
+    for one, other in zip(found, expected, strict=True):
+        for name, value in other.items():
+            assert one[name] == (pytest.approx(value, 1e-4) if type(value) is float else value), (
+                name
+            )
 
 
 @dataclass
@@ -102,3 +114,23 @@ def serve(bundle, *arguments, env=None, learning=True):
             process.terminate()
             process.wait()
             print(service.log())  # pytest shows it if the test fails.
+
+
+@contextmanager
+def traffic(service, requests, clients=3):
+    """Keep scoring in the background, and yield the list of replies. Any failure is raised."""
+    replies, done = [], threading.Event()
+
+    def client():
+        while not done.wait(0.002):
+            reply = service.client.post("/v1/score", json={"requests": requests})
+            replies.append(reply.raise_for_status().json())
+
+    with ThreadPoolExecutor(clients) as pool:
+        futures = [pool.submit(client) for _ in range(clients)]
+        try:
+            yield replies
+        finally:
+            done.set()
+        for future in futures:
+            future.result()

@@ -1,0 +1,174 @@
+"""One conformance suite for both transports."""
+
+import gzip
+import socket
+import threading
+
+import pytest
+
+from tests.service.harness import serve, wait_for
+from tests.service.sockets import Connection, body_for, head, post
+
+TOKEN = "Authorization: Bearer sesame"
+MAX_BODY = 300_000
+
+
+@pytest.fixture(scope="module", params=["direct", "asgi"])
+def service(request, bundle_path):
+    limits = ["--max-body", MAX_BODY, "--read-timeout", "2s", "--idle-timeout", "3s"]
+    env = {"BIDSIGHT_TRANSPORT": request.param, "BIDSIGHT_TOKEN": "sesame"}
+    with serve(bundle_path, *limits, env=env, learning=False) as running:
+        running.client.headers["Connection"] = "close"
+        yield running
+
+
+@pytest.fixture
+def connection(service):
+    with Connection(service) as opened:
+        yield opened
+
+
+def score(*ids):
+    return post(body_for(*ids), TOKEN)
+
+
+def chunked(*chunks):
+    framed = b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in (*chunks, b""))
+    return head(TOKEN, "Transfer-Encoding: chunked") + framed
+
+
+def test_a_connection_outlives_refusals_and_other_routes(connection):
+    for request, status in [
+        (score("a"), 200),
+        (post(b"{", TOKEN), 400),
+        (post(b"", TOKEN), 400),
+        (b"GET /healthz HTTP/1.1\r\n\r\n", 200),
+        (post(body_for("a")), 401),
+        (post(body_for("a"), TOKEN + "x"), 401),
+        (post(body_for("a"), TOKEN, "Content-Encoding: br"), 415),
+        (post(body_for("a"), TOKEN, "Bidsight-Timeout-Ms: 0"), 503),
+        (post(body_for("a"), TOKEN, "Bidsight-Timeout-Ms: soon"), 400),
+        (post(body_for("a"), TOKEN, "Bidsight-Timeout-Ms: 60000"), 200),
+        (post(gzip.compress(body_for("a")), TOKEN, "Content-Encoding: gzip"), 200),
+        (post(body_for("a"), TOKEN, path="/v1/scores"), 404),
+        (b"GET /v1/score HTTP/1.1\r\n\r\n", 405),
+        (score("a"), 200),
+    ]:
+        connection.send(request)
+        reply = connection.reply()
+        assert (reply.status, "error" in reply.json) == (status, status != 200), request
+        assert reply.headers["content-type"] == "application/json"
+
+
+@pytest.mark.parametrize("piece", [1, 7, 90, 150, 10**6])
+def test_pipelined_replies_keep_their_order_however_the_bytes_are_cut(connection, piece):
+    stream = b"".join(
+        [score(0), score(1), post(b"{", TOKEN), score(2), chunked(body_for(3)), score(4)] * 5
+    )
+    for start in range(0, len(stream), piece):
+        connection.send(stream[start : start + piece])
+    for _ in range(5):
+        assert connection.ids() + connection.ids() == [0, 1]
+        assert connection.reply().status == 400
+        assert connection.ids() + connection.ids() + connection.ids() == [2, 3, 4]
+
+
+def test_a_body_that_looks_like_a_request_stays_a_body(service, connection):
+    connection.send(head(TOKEN, f"Content-Length: {len(score('inner'))}", path="/v1/other"))
+    assert connection.reply().status == 404
+    connection.send(score("inner"))
+    service.status()  # By now the server has read it.
+    connection.send(score("outer"))
+    assert connection.ids() == ["outer"]
+
+
+def test_a_body_may_come_long_after_its_head(service, connection):
+    request = score(*range(5000))
+    for part in (request[:200], request[200:-1], request[-1:]):
+        service.status()
+        connection.send(part)
+    assert connection.ids() == list(range(5000))
+
+
+def test_expect_continue_is_answered_before_the_body(connection):
+    body = body_for("a")
+    connection.send(head(TOKEN, f"Content-Length: {len(body)}", "Expect: 100-continue"))
+    assert connection.reply().status == 100
+    connection.send(body)
+    assert connection.ids() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        (post(body_for("a"), TOKEN, "Connection: close"), 200),
+        (post(body_for("a"), TOKEN, version="1.0"), 200),
+        (head(TOKEN, f"Content-Length: {MAX_BODY + 1}", "Expect: 100-continue"), 413),
+        (post(body_for("a"), TOKEN, "Content-Length: 3"), 400),
+        (post(body_for("a"), TOKEN, "Transfer-Encoding: chunked"), 400),
+        (b"POST /v1/score\x00\r\n\r\n", 400),
+        (head(TOKEN)[:-2] + b"Padding: ".ljust(65_500, b"x"), 431),
+    ],
+    ids=["close", "1.0", "expect", "two lengths", "length and chunks", "garbage", "long head"],
+)
+def test_requests_that_end_the_connection(connection, request_, status):
+    connection.send(request_)
+    reply = connection.reply()
+    assert (reply.status, reply.headers["connection"]) == (status, "close")
+    assert connection.is_closed()
+
+
+def test_the_size_limit_is_exact_for_plain_chunked_and_compressed_bodies(connection):
+    for size, status in ((MAX_BODY, 200), (MAX_BODY + 1, 413), (MAX_BODY, 200)):
+        body = body_for("a").ljust(size)
+        compressed = post(gzip.compress(body), TOKEN, "Content-Encoding: gzip")
+        for request in (post(body, TOKEN), chunked(body[:9], body[9:]), compressed):
+            connection.send(request)
+            assert connection.reply().status == status
+
+
+def test_slow_and_idle_clients_are_dropped_and_busy_ones_kept(service):
+    with (
+        Connection(service) as busy,
+        Connection(service) as silent,
+        Connection(service) as idle,
+        Connection(service) as slow_head,
+        Connection(service) as slow_body,
+    ):
+        busy.send(score("a"))
+        assert busy.ids() == ["a"]
+        idle.send(score("a"))
+        assert idle.ids() == ["a"]
+        slow_head.send(score("a")[:20])
+        slow_body.send(score("a")[:-5])
+        assert slow_head.reply().status == slow_body.reply().status == 408
+        busy.send(score("b"))
+        assert busy.ids() == ["b"]
+        assert all(client.is_closed() for client in (slow_head, slow_body, silent, idle))
+        busy.send(score("c"))
+        assert busy.ids() == ["c"]
+
+
+def test_a_client_that_stops_reading_is_not_served_until_it_reads(service, connection):
+    count, rows = 100, 400  # Some 15 MB of replies, more than the kernel's buffers hold.
+    connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
+    before = service.metric("bidsight_scored_rows_total")
+    requests = [score(*[index] * rows) for index in range(count)]
+    scored = sent = 0
+    while scored == sent * rows and sent < count:  # One at a time, as the direct path likes them.
+        connection.send(requests[sent])
+        sent += 1
+        scored = service.metric("bidsight_scored_rows_total") - before
+    sender = threading.Thread(target=connection.send, args=[b"".join(requests[sent:])])
+    sender.start()
+    assert service.metric("bidsight_scored_rows_total") - before < count * rows / 2
+    assert [connection.ids()[0] for _ in range(count)] == list(range(count))
+    sender.join()
+
+
+def test_a_client_that_leaves_early_disturbs_nothing(service):
+    for request in (score("a"), score("a")[:-3], chunked(body_for("a"))[:-9]):
+        with Connection(service) as leaving:
+            leaving.send(request)
+    wait_for(lambda: service.score([{"features": {}}]))
+    assert "Traceback" not in service.log()

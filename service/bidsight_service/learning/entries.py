@@ -1,0 +1,125 @@
+"""The entries of the stream.
+
+Workers write one field, `decisions.1` or `events.1`, that holds many records as JSON Lines in a
+Zstandard frame. The number is the format's version. Any other producer writes one event to an
+entry, as plain fields.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import zstandard
+
+from bidsight_models.errors import InputError
+from bidsight_models.features import Kind
+from bidsight_models.schema import Auction, name_field
+from bidsight_service.learning.events import Event
+
+DECISIONS, EVENTS = b"decisions.1", b"events.1"
+ROW_BYTES = 100
+"""About what the learner's table takes for each id."""
+
+_MAX_BYTES = 2**28
+_encoder = msgspec.json.Encoder()
+_compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+_decompressor = zstandard.ZstdDecompressor()
+
+
+class Layout(msgspec.Struct, frozen=True, array_like=True):
+    """The first line of an entry of decisions: what the model that made them knew."""
+
+    features: tuple[tuple[str, Kind], ...]
+    auction: Auction | None
+
+
+class DecisionId(msgspec.Struct, array_like=True, gc=False):
+    """The start of a decision, which is all that is read of one that never hears back."""
+
+    id: str | int
+
+
+class Decision(DecisionId, array_like=True, gc=False):
+    """A scored request, with the raw values of the model's features."""
+
+    bid: float | None
+    floor: float | None
+    auction: Auction | None
+    values: list[Any]
+
+
+_layouts = msgspec.json.Decoder(Layout)
+_ids = msgspec.json.Decoder(DecisionId)
+_decisions = msgspec.json.Decoder(Decision)
+_events = msgspec.json.Decoder(Event)
+
+
+class Packed(NamedTuple):
+    """An entry as a worker writes it."""
+
+    field: bytes
+    payload: bytes
+    records: int
+
+    @property
+    def weight(self) -> int:
+        """The bytes that it may come to take, in Redis and in the learner together."""
+        return 2 * len(self.payload) + ROW_BYTES * self.records
+
+    @property
+    def surplus(self) -> int:
+        """Its events less one. Added to a count of entries, this gives a count of events."""
+        return (self.records if self.field == EVENTS else 0) - 1
+
+
+class Unpacked(NamedTuple):
+    """An entry as the learner reads it."""
+
+    ids: Sequence[str | int]
+    """Of its decisions."""
+    events: Sequence[Event]
+    packed: Packed | None
+
+
+def pack_decisions(layout: Layout, decisions: Sequence[Decision]) -> Packed:
+    """One entry for decisions of one model."""
+    lines = _encoder.encode_lines([layout, *decisions])
+    return Packed(DECISIONS, _compressor.compress(lines), len(decisions))
+
+
+def pack_events(events: Sequence[Event]) -> Packed:
+    """One entry for checked events."""
+    return Packed(EVENTS, _compressor.compress(_encoder.encode_lines(events)), len(events))
+
+
+def unpack(fields: Mapping[bytes, bytes]) -> Unpacked:
+    """Read any entry, or raise `InputError` with the reason."""
+    try:
+        if payload := fields.get(DECISIONS):
+            layout, _, lines = _inflate(payload).partition(b"\n")
+            _layouts.decode(layout)
+            ids = [decision.id for decision in _ids.decode_lines(lines)]
+            return Unpacked(ids, (), Packed(DECISIONS, payload, len(ids)))
+        if payload := fields.get(EVENTS):
+            events = _events.decode_lines(_inflate(payload))
+            return Unpacked((), events, Packed(EVENTS, payload, len(events)))
+        if any(name.startswith((b"decisions.", b"events.")) for name in fields):
+            raise InputError("written by a newer release of Bidsight; upgrade the learner")
+        plain = {name.decode(): value.decode() for name, value in fields.items() if value}
+        return Unpacked((), [msgspec.convert(plain, Event, strict=False)], None)
+    except msgspec.ValidationError as error:
+        raise InputError(str(name_field(error, None))) from None
+    except (msgspec.DecodeError, zstandard.ZstdError, UnicodeError) as error:
+        raise InputError(f"damaged: {error}") from None
+
+
+def read_decisions(payload: bytes, lines: Sequence[int]) -> tuple[Layout, list[Decision]]:
+    """Decode only the decisions at these places in an entry."""
+    layout, *rest = _inflate(payload).split(b"\n")
+    return _layouts.decode(layout), _decisions.decode_lines(b"\n".join([rest[i] for i in lines]))
+
+
+def _inflate(payload: bytes) -> bytes:
+    if not 0 <= zstandard.frame_content_size(payload) <= _MAX_BYTES:
+        raise zstandard.ZstdError("its size is missing or too large")
+    return _decompressor.decompress(payload)

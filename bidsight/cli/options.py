@@ -38,3 +38,19 @@ Shards = Annotated[
     int | None,
     Option(help="Streams that ids are spread over; the same everywhere.", show_default="1"),
 ]
+BidExpiry = Annotated[
+    str | None,
+    Option(
+        metavar="TIME",
+        help="How long after its decision a bid with no win is a loss.",
+        show_default="the window, up to 30m",
+    ),
+]
+LearningMemory = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE",
+        help="For each shard's recent decisions and events, in Redis and the learner.",
+        show_default="2GiB",
+    ),
+]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from bidsight_models.durations import parse_duration
@@ -33,6 +33,10 @@ class Settings(BaseSettings):
     state: Path = Path("bidsight-state")
     attribution_window: float | None = Field(None, gt=0, allow_inf_nan=False)
     """Seconds. Without it, the bundle's window holds."""
+    bid_expiry: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Seconds after which a bid with no win is a loss. Without it, the window, up to 30 minutes."""
+    learning_memory: ByteSize = Field(ByteSize(2 * 2**30), ge=2**16)
+    """What one shard's recent decisions and events may take, in Redis and the learner together."""
     no_learner: bool = False
     shards: int = Field(1, ge=1, le=1024)
     """The streams that ids are spread over."""
@@ -52,7 +56,9 @@ class Settings(BaseSettings):
     drain: int = Field(1, ge=0)
     """Seconds of further service after SIGTERM, in which clients are told to reconnect."""
 
-    @field_validator("attribution_window", "read_timeout", "idle_timeout", mode="before")
+    @field_validator(
+        "attribution_window", "bid_expiry", "read_timeout", "idle_timeout", mode="before"
+    )
     @classmethod
     def _seconds(cls, value: object) -> object:
         try:

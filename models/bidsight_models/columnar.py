@@ -56,10 +56,9 @@ def _bins(block: Block, batch: Batch, name: str) -> Ints:
     ids = block.first + np.searchsorted(block.feature.edges, values, side="right")
     ids[np.isnan(values)] = block.missing
     if words.null_count() < len(words):
-        worded = _categories(block, words)
         problem = "is not a number, as this feature was in training. Correct or empty the cell."
-        batch.refuse(worded == block.unseen, name, problem)
-        return np.where(worded == block.missing, ids, worded)
+        batch.refuse(~words.is_in(block.feature.rare), name, problem)
+        ids[words.is_not_null().to_numpy()] = block.rare
     return ids
 
 

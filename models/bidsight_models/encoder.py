@@ -20,8 +20,9 @@ class Block:
         self.feature = feature
         self.missing = offset + MISSING
         self.unseen = offset + UNSEEN
+        self.rare = offset + RARE
         self.first = offset + FIRST_VALUE
-        self.known: dict[Any, int] = dict.fromkeys(feature.rare, offset + RARE)
+        self.known: dict[Any, int] = dict.fromkeys(feature.rare, self.rare)
         """The rows of the usual spellings, so that most values take one lookup."""
         self.known.update({text: row for row, text in enumerate(feature.values, self.first)})
         self._is_flag = feature.kind == "category" and self.known.keys() <= {"0", "1"}

@@ -27,10 +27,10 @@ USUAL_NAMES = {role: (role, *names.split()) for role, names in _USUAL_NAMES.item
 """The names that each role's column is known by, the likeliest first."""
 LOG_ROLES = tuple(role for role in USUAL_NAMES if role not in ("value", "max_bid"))
 
-_FIRST_PRICE = {
-    **dict.fromkeys(("first", "firstprice", "1", "1st", "fixed", "fixedprice", "3"), 1.0),
-    **dict.fromkeys(("second", "secondprice", "2", "2nd"), 0.0),
-}
+_KINDS = {"first": 1.0, "1st": 1.0, "fixed": 1.0, "second": 0.0, "2nd": 0.0}
+_ENDINGS = ("", "price", " price", "_price", "-price")
+_FIRST_PRICE = {kind + ending: first for kind, first in _KINDS.items() for ending in _ENDINGS}
+_FIRST_PRICE |= {"1": 1.0, "2": 0.0, "3": 1.0}  # OpenRTB's `at`.
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:

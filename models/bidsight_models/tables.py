@@ -58,8 +58,8 @@ def _batches(sources: Sources, currency: str) -> Iterator[Batch]:
         return
     for source in sources:
         frame = _polars(source)
-        for start in range(0, max(frame.height, 1), 2 * BATCH_ROWS):
-            yield Batch(frame.slice(start, 2 * BATCH_ROWS), start=start)
+        for start in range(0, max(frame.height, 1), BATCH_ROWS):
+            yield Batch(frame.slice(start, BATCH_ROWS), start=start)
 
 
 def _is_path(source: object) -> bool:

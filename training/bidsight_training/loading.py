@@ -144,6 +144,10 @@ def _check_for_training(auctions: Auctions, layout: _Layout, config: Config) -> 
     if "price" not in layout.roles and auctions.kind != "first":
         remedy = " For a first-price log with no market prices, pass --auction first."
         raise missing_column("price", source, list(layout.names), remedy)
+    blank = np.isnan(rows["price"]) & np.isnan(rows["outcome"])
+    if "won" not in layout.roles and blank.sum() > auctions.open_windows + len(blank) / 20:
+        remedy = " Without it every row is a win, but many have neither a price nor an outcome."
+        raise missing_column("won", source, list(layout.names), remedy)
     if not rows["won"].any():
         raise InputError(f"{source} has no wins, so it shows no outcomes. Use a longer log.")
     if auctions.open_windows and not (rows["outcome"] == 1).any():

@@ -96,10 +96,7 @@ def choices(batch: Batch, name: str, meanings: dict[str, float], expected: str) 
     text = as_text(single(batch, name))
     distinct = text.drop_nulls().unique()
     spelled = [(spelling.category(value) or "").lower() for value in distinct]
-    meant = [
-        np.nan if word in spelling.NO_NUMBER else meanings.get(spelling.fold(word), np.inf)
-        for word in spelled
-    ]
+    meant = [np.nan if w in spelling.NO_NUMBER else meanings.get(w, np.inf) for w in spelled]
     found = text.replace_strict(distinct, meant, default=None, return_dtype=pl.Float64)
     values = found.cast(pl.Float64).to_numpy()
     batch.refuse(np.isinf(values), name, f"is not {expected}.")

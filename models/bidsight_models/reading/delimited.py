@@ -53,7 +53,7 @@ def _separator(head: list[str]) -> str:
     def agreement(separator: str) -> tuple[int, int]:
         rows = [row for row in _rows(head, separator) if len(row) > 1]
         width, count = _width(rows)
-        in_one_column = count < len(head) / 2 and separator not in head[0]
+        in_one_column = separator not in head[0] and (separator == "|" or count < len(head) / 2)
         return (0, 0) if in_one_column else (count, width)
 
     best = max(SEPARATORS, key=agreement)

@@ -23,7 +23,7 @@ from bidsight_models.reading.jsonlines import read_json_lines
 JOINED_LOG_KEY = "bidsight.joined"
 """Parquet metadata that marks the learner's own logs. Its value is their format version."""
 JOINED_LOG_VERSION = 1
-BATCH_ROWS = 2**17
+BATCH_ROWS = 2**18
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", *_JSON_SUFFIXES)
@@ -68,11 +68,11 @@ def read_file(path: Path, currency: str) -> Iterator[Batch]:
             if not head:
                 raise InputError(f"{path} is empty. Export it again, or leave it out.")
             if head.startswith(b"PAR1") or _named(path, (".parquet", ".pq")):
+                plain = stack.enter_context(tempfile.TemporaryFile() if zipped else path.open("rb"))
                 if zipped:
-                    packed, file = file, stack.enter_context(tempfile.TemporaryFile())
-                    shutil.copyfileobj(packed, file)
-                    file.flush()
-                yield from _read_parquet(file, str(path))
+                    shutil.copyfileobj(file, plain)
+                    plain.flush()
+                yield from _read_parquet(plain, str(path))
                 return
             text = stack.enter_context(io.TextIOWrapper(file, encoding="utf-8-sig"))
             if head.lstrip().startswith(b"{") or _named(path, _JSON_SUFFIXES):
@@ -102,6 +102,6 @@ def _read_parquet(file: IO[bytes], source: str) -> Iterator[Batch]:
     table = pl.scan_parquet(file)
     rows = table.select(pl.len()).collect().item()
     # Slices, unlike a streaming query, never read ahead of a slow consumer.
-    for start in range(0, max(rows, 1), 2 * BATCH_ROWS):
-        frame = table.slice(start, 2 * BATCH_ROWS).collect()
+    for start in range(0, max(rows, 1), BATCH_ROWS):
+        frame = table.slice(start, BATCH_ROWS).collect()
         yield Batch(frame, source, start, closed=version is not None)

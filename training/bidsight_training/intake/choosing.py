@@ -77,5 +77,6 @@ def _text(column: pl.Series) -> pl.Series | None:
             return None
         return ("[" + lists.cast(pl.List(pl.String)).list.join(",") + "]").alias(column.name)
     if column.dtype.is_float():
-        return column.cast(pl.Float64).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        text = column.cast(pl.Float64).fill_nan(None).cast(pl.String)
+        return text.str.replace(r"^-?(0)\.0$|\.0$", "$1")
     return None if column.dtype == pl.Object else cells.categories(column)

@@ -22,6 +22,8 @@ _CODE_NAME = re.compile(
     r"site|(?<![a-z])app|publisher|advertiser|campaign|creative|placement|exchange|category)$"
 )
 _VERSION_NAME = re.compile(r"(version|osv|(?<![a-z])ver)$")
+_TIME_NAME = re.compile(r"time|date|epoch|(?<![a-z])(ts|at|ms)$")
+_UNIX_TIME = r"^[12]\d{9}(\d{3})*(\.\d+)?$"
 _IP_ADDRESS = r"^(\d{1,3}\.){3}(\d{1,3}|\*)$|^([0-9a-fA-F]{0,4}:){3,7}[0-9a-fA-F]{0,4}$"
 _ONE_IN_A_MILLION = np.log(1e-6)
 
@@ -78,7 +80,7 @@ def why_no_feature(column: pl.Series, kind: Kind, rows: Rows, log_rows: int) -> 
     for role in ("bid", "won", "price", "outcome"):
         if fold(name) in map(fold, USUAL_NAMES[role]):
             return f"a usual name for `{role}`, which another column gives"
-    if _mostly(filled, DATE):
+    if _mostly(filled, DATE) or (_TIME_NAME.search(name) and _mostly(filled, _UNIX_TIME)):
         return "a date or a time, whose values won't come again"
     if _is_row_id(filled, kind, values[~np.isnan(values)], log_rows):
         return "a row id: hardly any value comes twice"
@@ -95,8 +97,8 @@ def _is_row_id(filled: pl.Series, kind: Kind, values: Floats, log_rows: int) -> 
         return False
     if kind == "category":
         return True
-    rising = (np.diff(values) > 0).mean() > 0.99 if len(values) > MOST_CODES else False
-    return bool(rising or (is_whole(values) and np.ptp(values) < 2 * log_rows))
+    counts_up = (np.diff(values) > 0).sum() > 0.99 * len(values)
+    return is_whole(values) and bool(counts_up or np.ptp(values) < 2 * log_rows)
 
 
 def _why_late(column: pl.Series, values: Floats, rows: Rows) -> str | None:

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from bidsight_models.arrays import Floats
+from bidsight_models.errors import InputError
 from bidsight_models.features import Feature, Kind
 from bidsight_models.reading import cells
 from bidsight_models.spelling import FLAGS
@@ -76,6 +77,10 @@ def _slots(sample: pl.Series) -> int:
 
 def _number(sample: pl.Series, words: tuple[str, ...]) -> Feature:
     values = cells.numbers_and_words(sample)[0]
+    if words and np.isnan(values).all():
+        raise InputError(
+            f"{sample.name!r} is to be a number, but holds words such as {words[0]!r}."
+        )
     values = np.clip(values[~np.isnan(values)], -_LARGEST, _LARGEST)
     whole = is_whole(values)
     edges, centres = bins(values, MAX_WHOLE_BINS if whole else MAX_BINS)

@@ -14,6 +14,8 @@ from scipy.special import expit, ndtr
 from bidsight_models.arrays import Floats
 
 TINY_PRICE = 1e-30
+TAIL = 3e-5
+"""Moments leave out this share of the dearest prices: float32 can't resolve a thinner tail."""
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 _NODES = (1 - _NODES) / 2
 _REACH = 5.5
@@ -106,7 +108,8 @@ class Market:
 
     def moments(self, floor: Floats) -> tuple[Floats, Floats]:
         """The mean and standard deviation of the market price, max(m, floor)."""
-        mass = np.diff(ndtr(self.scores[:, 1:-1], dtype=np.float64), prepend=0, append=1)
+        below = np.minimum(ndtr(self.scores[:, 1:-1], dtype=np.float64) + TAIL, 1)
+        mass = np.diff(below, prepend=0, append=1)
         levels = np.multiply.outer(np.exp(self.log_price), price_levels(self.log_knots))
         prices = np.maximum(levels, floor[:, None])
         mean = np.vecdot(mass, prices)

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 from torch import Tensor, nn
 
 from bidsight_models.arrays import Floats
-from bidsight_models.market import price_levels
+from bidsight_models.market import TAIL, price_levels
 from bidsight_training.config import Statistic
 from bidsight_training.estimator import prices
 from bidsight_training.estimator.evidence import Marginal
@@ -65,7 +65,8 @@ class PriceHead(nn.Module):
         heights = torch.addmm(self.offset(activations), gaps, self.summing)
         straight = heights * self.sharpness(activations).exp()
         scores = prices.bend(straight, torch.tensor(self.skew)) * self.score_scale
-        mean, square = self.moments(1 - torch.erf(scores * 0.5**0.5)).split([1, 1], dim=1)
+        twice_above = (1 - 2 * TAIL - torch.erf(scores * 0.5**0.5)).relu()
+        mean, square = self.moments(twice_above).split([1, 1], dim=1)
         ends = self.quantiles((self.distance(scores) / self.rise(scores)).clamp(0, 1))
         return scores, mean, square - mean * mean, ends
 

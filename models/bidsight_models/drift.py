@@ -1,9 +1,12 @@
-"""Tells drift from noise, given the statistics of a fit whose column 0 is the constant.
+"""Tells drift from noise, given covariance fits whose column 0 is the constant.
 
 Rows are weighted by their precision, so the noise variance is known to be 1: a diagonal entry of
 `gram` is the information about that column, and `moment - gram @ θ` is the likelihood's slope.
+Drift is a jump, where a few columns move far, or diffuse, where all of them move a little.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import sqrt
 from typing import NamedTuple
 
@@ -14,95 +17,151 @@ from scipy.special import ndtri
 from bidsight_models.arrays import Bools, Floats
 from bidsight_models.predictor import CovarianceFit
 
-PRIOR = 4.0
-"""Information that holds every coefficient toward 0: about four expected outcomes."""
-FALSE_ALARMS = 0.002
-"""The chance that one look at pure noise finds drift in the constant, and again in a segment."""
-_DIFFUSE_Z = 4.0
-_TYPICAL_VARIANCE = 0.2**2
+_FALSE_ALARMS = 0.0003
+"""The chance that one look at noise finds a jump in the constant, and again in any segment."""
+_CHANGE_MARGIN = 1.1
+"""Short windows are looked at more often, so they must show more."""
+_SUSPECT_MARGIN = 0.5
+"""A column that is in use, or has just jumped, needs less evidence, so that it doesn't flicker."""
+_DIFFUSE_Z, _DIFFUSE_Z_AFTER_JUMP, _DIFFUSE_Z_TO_STAY = 4.0, 1.5, 0.5
+_DIFFUSE_VARIANCE = 0.2**2
+_VARIANCE_LIMITS = (0.015, 0.25)
+_JUMP_VARIANCE = 1.0
+_WOBBLE = 0.02
+"""A coefficient may move this much, as a standard deviation, without counting as a change."""
 _MAX_ERROR = 0.12
+"""However small the bundle's log was, a large move is drift."""
+_PRIOR, _PRIOR_ON_RISES = 2.0, 6.0
+"""Information that holds a coefficient toward 0. Too high a rise makes the bidder overpay."""
+_SKEW = 0.4
+"""Counts stray further above their mean than below it. This much of a surplus adds to the noise."""
 _MANY_ROWS = 1e9
 
 
-class Finding(NamedTuple):
-    """What stands out from noise."""
+@dataclass(frozen=True)
+class Estimate:
+    """The coefficients of one correction."""
 
-    columns: Bools
-    """Those that moved beyond doubt, each on its own."""
+    working: Floats
+    """The best guess, at which new evidence is judged."""
+    served: Floats
+    """A cautious guess, which leaves alone what the bundle's own error may explain."""
+    diffuse: bool = False
+
+
+class _Finding(NamedTuple):
+    jumped: Bools
     variance: float
-    """The variance of small moves shared by all the others, or 0."""
+    """Of the other coefficients."""
+    z: float
+    """The evidence that this variance is above 0."""
 
 
-def thresholds(columns: int) -> Floats:
-    """The z-score that each column must reach."""
-    chance = np.full(columns, FALSE_ALARMS / columns)
-    chance[0] = FALSE_ALARMS
-    z: Floats = -ndtri(chance / 2)
-    return z
+def update(windows: Sequence[CovarianceFit], previous: Estimate, error: Floats) -> Estimate:
+    """The new estimate from windows of rising length, in which stale evidence is also dropped.
 
-
-def find(gram: Floats, slope: Floats, limits: Floats, error: Floats) -> Finding:
-    """The columns that explain `slope`, taken one at a time with the strongest first.
-
-    `error` is how far each coefficient may be off without any drift, as a standard deviation.
+    `error` is how far off the bundle may be in each column without any drift.
     """
-    left, slope = gram + PRIOR * np.eye(len(gram)), slope.copy()
-    information = left.diagonal().copy()
-    found = np.zeros(len(gram), bool)
-    factors = np.zeros((0, len(gram)))
+    chances = np.full(len(error), _FALSE_ALARMS / len(error))
+    chances[0] = _FALSE_ALARMS
+    limits = -ndtri(chances / 2)
+    jumped, diffuse = _drop_stale(windows, previous.working, _CHANGE_MARGIN * limits, error)
+    suspect = jumped if previous.diffuse else jumped | (previous.served != 0)
+    limits[suspect] *= _SUSPECT_MARGIN
+    return _estimate(windows[-1], limits, error, diffuse or previous.diffuse)
+
+
+def _drop_stale(
+    windows: Sequence[CovarianceFit], theta: Floats, limits: Floats, error: Floats
+) -> tuple[Bools, bool]:
+    """Find the shortest window that contradicts θ, and weaken all older evidence on what moved."""
+    error = np.where(theta, _WOBBLE, error)
+    for place, recent in enumerate(windows[:-1]):
+        noise = recent.weight_square / recent.weight if recent.weight else 1.0
+        gram, slope = recent.gram / noise, (recent.moment - recent.gram @ theta) / noise
+        wobble = np.sqrt(1 + gram.diagonal() * _WOBBLE**2)
+        jumped, variance, z = _find(gram, slope, limits * wobble, error)
+        # The shortest window holds too few outcomes for the test of diffuse drift.
+        diffuse = place > 0 and z > (_DIFFUSE_Z_AFTER_JUMP if jumped.any() else _DIFFUSE_Z)
+        if diffuse or jumped.any():
+            variances = np.where(jumped, _JUMP_VARIANCE, diffuse * max(variance, _DIFFUSE_VARIANCE))
+            for longer in windows[place + 1 :]:
+                loosen(longer, recent, variances)
+            return jumped, diffuse
+    return np.zeros(len(theta), bool), False
+
+
+def _estimate(memory: CovarianceFit, limits: Floats, error: Floats, diffuse: bool) -> Estimate:
+    """Gate the columns, then refit those that pass. All others are exactly 0."""
+    jumped, variance, z = _find(memory.gram, memory.moment, limits, error)
+    working = _refit(memory, np.where(jumped, _PRIOR, np.inf), penalised=False)
+    sure = np.abs(working) > limits * np.minimum(error, _MAX_ERROR)
+    needed = _DIFFUSE_Z_TO_STAY if diffuse else _DIFFUSE_Z_AFTER_JUMP if sure.any() else _DIFFUSE_Z
+    diffuse = z > needed
+    others = 1 / np.clip(variance, *_VARIANCE_LIMITS) if diffuse else np.inf
+    caution = np.where(working > 0, _PRIOR_ON_RISES, _PRIOR)
+    served = _refit(memory, np.where(jumped, caution, others), penalised=sure)
+    if not diffuse:
+        return Estimate(working, np.where(sure, served, 0.0))
+    return Estimate(_refit(memory, np.where(jumped, _PRIOR, others), penalised=False), served, True)
+
+
+def _refit(memory: CovarianceFit, prior: Floats, penalised: Bools | bool) -> Floats:
+    """Solve with `prior` added to each column's information. An infinite prior holds it at 0."""
+    theta = np.zeros(len(prior))
+    (kept,) = np.isfinite(prior).nonzero()
+    if kept.size:
+        free = np.flatnonzero(~np.broadcast_to(penalised, prior.shape)[kept])
+        fit = CovarianceFit(kept.size, free=free.tolist())
+        fit.gram = memory.gram[np.ix_(kept, kept)] + np.diag(prior[kept])
+        fit.moment = memory.moment[kept]
+        fit.square = fit.weight = fit.weight_square = _MANY_ROWS  # Fixes the noise variance at 1.
+        theta[kept] = fit.solve()
+    return theta
+
+
+def _find(gram: Floats, slope: Floats, limits: Floats, error: Floats) -> _Finding:
+    """The columns that explain `slope`, taken strongest first, and the spread of the rest."""
+    jumped = np.zeros(len(gram), bool)
     while True:
-        margin = np.where(found, -1, slope**2 / information - limits**2)
-        k = int(margin.argmax())
-        if margin[k] <= 0:
+        information = np.maximum(gram.diagonal(), 0) + _PRIOR
+        noise = np.maximum(information + _SKEW * slope, information / 2)
+        margin = np.where(jumped, 0, slope**2 / noise - limits**2)
+        if margin.max() <= 0:
             break
-        factor = (left[k] - factors[:, k] @ factors) / sqrt(information[k])
-        slope -= factor * slope[k] / factor[k]
-        information -= factor**2
-        information[k], found[k] = 1.0, True
-        factors = np.vstack([factors, factor])
-    rest = (gram - factors.T @ factors)[~found][:, ~found]
-    return Finding(found, _shared_variance(rest, slope[~found], error[~found]))
+        jumped[k := int(margin.argmax())] = True
+        gram, slope = _explain_by(k, gram, slope)
+    gram, slope = _explain_by(0, gram, slope)
+    return _Finding(jumped, *_spread(gram, slope, error))
 
 
-def _shared_variance(gram: Floats, slope: Floats, error: Floats) -> float:
-    """The variance of the coefficients by the method of moments, if it is surely above 0."""
-    information = np.maximum(gram.diagonal(), 0) + 1
-    weight = 1 / (1 + _TYPICAL_VARIANCE * information) / information
-    weight *= information
-    noise = information * (1 + information * error**2)
-    scale = weight * information / noise
-    excess = scale @ (np.minimum(slope**2, 9 * noise) - noise)
-    overlap = gram**2
-    if excess <= _DIFFUSE_Z * sqrt(2 * weight @ overlap @ weight) or not excess:
-        return 0.0
-    return float(excess / (scale @ information**2))
+def _explain_by(column: int, gram: Floats, slope: Floats) -> tuple[Floats, Floats]:
+    """What is left for the other columns once this one has been fitted."""
+    share = gram[column] / (gram[column, column] + _PRIOR)
+    return gram - np.outer(share, gram[column]), slope - share * slope[column]
 
 
-def estimate(memory: CovarianceFit, previous: Floats, error: Floats) -> Floats:
-    """The coefficients to serve: exactly 0 but where the evidence is beyond doubt."""
-    # A column that is already in use stays on less evidence, so that it doesn't flicker.
-    limits = thresholds(len(previous)) * np.where(np.abs(previous) > 0.3, 0.6, 1.0)
-    found, variance = find(memory.gram, memory.moment, limits, error)
-    if variance:
-        return refit(memory, np.where(found, PRIOR, max(1 / variance, PRIOR)), np.zeros(len(found)))
-    if not found.any():
-        return np.zeros(len(found))
-    prior = np.full(len(found), PRIOR)
-    theta = refit(memory, prior, np.where(found, 0.0, np.inf))
-    sure = theta**2 > limits**2 * np.minimum(error, _MAX_ERROR) ** 2
-    return np.where(sure, theta, 0.0)
-
-
-def refit(memory: CovarianceFit, prior: Floats, penalties: Floats) -> Floats:
-    """Solve the covariance fit with `prior` added to the information, and noise of variance 1."""
-    fit = CovarianceFit(len(prior))
-    fit.penalties, fit.gram, fit.moment = penalties, memory.gram + np.diag(prior), memory.moment
-    fit.square = fit.weight = fit.weight_square = _MANY_ROWS
-    return fit.solve()
+def _spread(gram: Floats, slope: Floats, error: Floats) -> tuple[float, float]:
+    """The coefficients' variance beyond `error`, by the method of moments, and its z-score."""
+    information = np.maximum(gram.diagonal(), 0)
+    inflation = 1 + information * error**2
+    noise = information * inflation
+    weight = 1 / (1 + _DIFFUSE_VARIANCE * noise)
+    # No one column counts for more than four standard errors.
+    excess = float(weight / inflation @ (np.minimum(slope**2, 16 * (noise + 1)) - noise))
+    if excess <= 0 or not information.any():
+        return 0.0, 0.0
+    # The second term allows for the heavy tails of small counts.
+    doubt = 2 * weight @ gram**2 @ weight + 10 * (weight / inflation) ** 2 @ information
+    return excess / float(weight / inflation @ information**2), excess / sqrt(doubt)
 
 
 def loosen(fit: CovarianceFit, recent: CovarianceFit, variances: Floats) -> None:
-    """Let the coefficients have moved by `variances` since the rows of `fit` before `recent`."""
+    """Allow for a move of the coefficients, of these variances, just before the `recent` rows.
+
+    This is a Kalman filter's time step on the older rows of `fit`: they lose their say on what
+    moved, and keep it on everything else.
+    """
     (moved,) = variances.nonzero()
     gram, moment = (fit.gram - recent.gram)[moved], (fit.moment - recent.moment)[moved]
     root = cholesky(gram[:, moved] + np.diag(1 / variances[moved]), lower=True)

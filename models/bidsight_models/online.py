@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bidsight_models import checkpoint
+from bidsight_models import checkpoint, tracker
 from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_models.corrections import Correction, edges_of
 from bidsight_models.evidence import (
@@ -74,7 +74,7 @@ class OnlineModel:
         if not len(wins):
             return
         columns, outcome = self._columns(wins.ids), np.asarray(outcome, bool)
-        shift = self._prices.shifts(columns)
+        shift = tracker.shifts(self._prices.estimate.working, columns)
         if log_price is not None:
             shift = np.where(np.isnan(log_price), shift, log_price)
         rate = expected_outcomes(replace(self._scorer.market(wins.ids), log_price=shift), wins)
@@ -89,7 +89,7 @@ class OnlineModel:
         """Count outcomes that came after their window, each given by the `time` of its win."""
         self._outcomes.feed.note_late(len(times))
         if len(times) and self._outcomes.feed.tardy:
-            self._outcomes.undo_falls(since=float(min(times)))
+            self._outcomes.undo_fall(since=float(min(times)))
 
     def correction(self) -> Correction:
         """What the scorer should apply now."""
@@ -165,7 +165,7 @@ class OnlineModel:
         return columns
 
     def _served(self) -> Floats:
-        served = np.column_stack([self._outcomes.coefficients, self._prices.coefficients])
+        served = np.column_stack([self._outcomes.estimate.served, self._prices.estimate.served])
         if self._price_state()[0] == "off":
             served[:, 1] = 0.0
         return served

@@ -23,11 +23,11 @@ _MEDIAN_PRICE = 2.0
 _GUMBEL_SCALE = np.sqrt(6) / np.pi
 # Each category's levels, and the spread of its effects on outcome, log price and log bid.
 _CATEGORIES = {
-    "publisher": ([f"p-{level}" for level in range(1, 1001)], (0.40, 0.30, 0.12)),
-    "region": ([f"r-{level}" for level in range(1, 41)], (0.20, 0.15, 0.08)),
-    "creative": ([f"c-{level}" for level in range(1, 21)], (0.30, 0.0, 0.08)),
-    "exchange": ([f"x-{level}" for level in range(1, 6)], (0.15, 0.20, 0.08)),
-    "device": (["phone", "desktop", "tablet", "tv"], (0.25, 0.15, 0.08)),
+    "publisher": ([f"p-{level}" for level in range(1, 1001)], (0.40, 0.30, 0.26)),
+    "region": ([f"r-{level}" for level in range(1, 41)], (0.20, 0.15, 0.18)),
+    "creative": ([f"c-{level}" for level in range(1, 21)], (0.30, 0.0, 0.18)),
+    "exchange": ([f"x-{level}" for level in range(1, 6)], (0.15, 0.20, 0.18)),
+    "device": (["phone", "desktop", "tablet", "tv"], (0.25, 0.15, 0.18)),
 }
 
 

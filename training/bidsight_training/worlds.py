@@ -21,8 +21,8 @@ class World:
     """If set, z is on for this share of users and off for the others. Otherwise it is normal."""
     skewed: bool = False
     """Whether the log price has a long upper tail."""
-    price_spread: float = 0.75
-    jitter: float = 0.4
+    price_spread: float = 0.65
+    jitter: float = 0.6
     """The standard deviation of our log bid, given the features."""
     win_rate: float = 1 / 3
     feature_prices: float = 1.0

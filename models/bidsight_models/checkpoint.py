@@ -6,10 +6,12 @@ import msgspec
 import numpy as np
 
 from bidsight_models.errors import InputError
+from bidsight_models.feed import Quota
 from bidsight_models.predictor import CovarianceFit
 from bidsight_models.tracker import Tracker
 
 FORMAT_VERSION = 1
+Parts = tuple[Tracker, Tracker, Quota]
 _DOUBLE = np.dtype("<f8")
 
 
@@ -19,17 +21,16 @@ class _Header(msgspec.Struct):
 
 
 class _State(_Header):
-    outcomes: Tracker
-    prices: Tracker
+    parts: Parts
 
 
-def dump(model: str, outcomes: Tracker, prices: Tracker) -> bytes:
-    """The trackers of the bundle whose version is `model`."""
-    return msgspec.msgpack.encode(_State(FORMAT_VERSION, model, outcomes, prices), enc_hook=_pack)
+def dump(model: str, parts: Parts) -> bytes:
+    """The state learned for the bundle whose version is `model`."""
+    return msgspec.msgpack.encode(_State(FORMAT_VERSION, model, parts), enc_hook=_pack)
 
 
-def load(model: str, data: bytes) -> tuple[Tracker, Tracker]:
-    """The trackers that `dump` was given for this bundle."""
+def load(model: str, data: bytes) -> Parts:
+    """What `dump` was given for this bundle."""
     try:
         header = msgspec.msgpack.decode(data, type=_Header)
         if header.format_version > FORMAT_VERSION:
@@ -39,10 +40,9 @@ def load(model: str, data: bytes) -> tuple[Tracker, Tracker]:
             )
         if header.model != model:
             raise InputError(f"The online state belongs to model {header.model}, not to {model}.")
-        state = msgspec.msgpack.decode(data, type=_State, dec_hook=_unpack)
+        return msgspec.msgpack.decode(data, type=_State, dec_hook=_unpack).parts
     except msgspec.DecodeError as error:
         raise InputError(f"The online state is damaged: {error}") from None
-    return state.outcomes, state.prices
 
 
 def _pack(value: Any) -> Any:

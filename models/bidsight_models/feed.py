@@ -1,10 +1,10 @@
-"""Watches a feed of evidence, so that a fault in it is not learned as drift."""
+"""Guards on a feed of evidence: a fault is not learned as drift, and a flood is sampled."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bidsight_models.arrays import Bools
+from bidsight_models.arrays import Bools, Floats
 from bidsight_models.evidence import Evidence
 
 HALF_LIFE = 64.0
@@ -99,3 +99,21 @@ class Feed:
         if self.two_sided:
             return np.concatenate([[self.last], happened[:-1]])
         return np.zeros(len(happened), bool)
+
+
+@dataclass
+class Quota:
+    """Admits the first `limit` rows of each second."""
+
+    limit: int
+    second: float = 0.0
+    seen: int = 0
+
+    def admit(self, time: Floats) -> Bools:
+        """Which of the next rows are within the quota."""
+        seconds = np.append(self.second, np.floor(time))
+        places = np.arange(len(time))
+        firsts = np.maximum.accumulate(np.where(np.diff(seconds) > 0, places, -self.seen))
+        self.second, self.seen = float(seconds[-1]), int(len(time) - firsts[-1])
+        admitted: Bools = places - firsts < self.limit
+        return admitted

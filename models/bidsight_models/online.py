@@ -16,7 +16,7 @@ from bidsight_models.evidence import (
     outcome_evidence,
     price_evidence,
 )
-from bidsight_models.feed import Feed
+from bidsight_models.feed import Feed, Quota
 from bidsight_models.scorer import Scorer
 from bidsight_models.tracker import Tracker
 
@@ -25,6 +25,8 @@ _PRICE_PATIENCE = 100.0
 _OUTCOME_MISFIT = 0.03
 _PRICE_MISFIT = 0.015
 """How far off a bundle may be however large its log was, as a standard deviation."""
+_AUCTIONS_A_SECOND = 4000
+"""So many pin prices down within a second. More would cost CPU and add nothing."""
 _RATE_LIMITS = (1e-9, 1 - 1e-6)
 _LISTED = 20
 
@@ -42,6 +44,7 @@ class OnlineModel:
         price_error = np.sqrt(_PRICE_MISFIT**2 + 1 / (1 + wins))
         self._outcomes = Tracker.start(outcome_error, Feed(_OUTCOME_PATIENCE))
         self._prices = Tracker.start(price_error, Feed(_PRICE_PATIENCE, two_sided=True))
+        self._quota = Quota(_AUCTIONS_A_SECOND)
 
     def learn_prices(self, auctions: Auctions, won: Bools) -> Floats:
         """Learn from wins and losses in the order of their bids.
@@ -50,17 +53,16 @@ class OnlineModel:
         tells nothing about rivals, because its bid is unknown or under the floor.
         """
         shifts = np.full(len(auctions), np.nan)
-        telling = (auctions.bid > 0) & ~(auctions.bid < auctions.floor)
-        if not (self._scorer.manifest.losses_known and telling.any()):
+        (telling,) = ((auctions.bid > 0) & ~(auctions.bid < auctions.floor)).nonzero()
+        if not (self._scorer.manifest.losses_known and telling.size):
             return shifts
-        auctions, won = auctions.take(telling), np.asarray(won, bool)[telling]
-        market = self._scorer.market(auctions.ids)
-
-        def judge(rows: slice, shift: Floats) -> Evidence:
-            part = replace(market, scores=market.scores[rows])
-            return price_evidence(part, auctions.take(rows), won[rows], shift)
-
-        shifts[telling] = self._prices.learn(self._columns(auctions.ids), auctions.time, judge)
+        won, admitted = np.asarray(won, bool), self._quota.admit(auctions.time[telling])
+        for run in np.split(np.arange(telling.size), np.diff(admitted).nonzero()[0] + 1):
+            rows = telling[run]
+            if admitted[run[0]]:
+                shifts[rows] = self._learn_prices(auctions.take(rows), won[rows])
+            else:
+                shifts[rows] = self._price_shifts(auctions.ids[rows])
         return shifts
 
     def learn_outcomes(
@@ -73,17 +75,17 @@ class OnlineModel:
         """
         if not len(wins):
             return
-        columns, outcome = self._columns(wins.ids), np.asarray(outcome, bool)
-        shift = tracker.shifts(self._prices.estimate.working, columns)
-        if log_price is not None:
-            shift = np.where(np.isnan(log_price), shift, log_price)
+        shift = np.full(len(wins), np.nan) if log_price is None else np.array(log_price, float)
+        shift[np.isnan(shift)] = self._price_shifts(wins.ids[np.isnan(shift)])
         rate = expected_outcomes(replace(self._scorer.market(wins.ids), log_price=shift), wins)
         if (unknown := np.isnan(rate)).any():
             rate[unknown] = self._scorer.columns(wins.ids[unknown])["utility_won"]
-        rate = rate.clip(*_RATE_LIMITS)
-        self._outcomes.learn(
-            columns, wins.time, lambda rows, at: outcome_evidence(rate[rows], outcome[rows], at)
-        )
+        rate, outcome = rate.clip(*_RATE_LIMITS), np.asarray(outcome, bool)
+
+        def judge(rows: slice, shift: Floats) -> Evidence:
+            return outcome_evidence(rate[rows], outcome[rows], shift)
+
+        self._outcomes.learn(self._columns(wins.ids), wins.time, judge)
 
     def note_late(self, times: Sequence[float]) -> None:
         """Count outcomes that came after their window, each given by the `time` of its win."""
@@ -140,13 +142,13 @@ class OnlineModel:
 
     def to_bytes(self) -> bytes:
         """The whole state. Resuming from it gives exactly what an unbroken run would."""
-        return checkpoint.dump(self._scorer.version, self._outcomes, self._prices)
+        return checkpoint.dump(self._scorer.version, (self._outcomes, self._prices, self._quota))
 
     @classmethod
     def from_bytes(cls, scorer: Scorer, data: bytes) -> "OnlineModel":
         """Resume. Raises `InputError` for a state that is damaged, newer or another bundle's."""
         model = cls(scorer)
-        model._outcomes, model._prices = checkpoint.load(scorer.version, data)
+        model._outcomes, model._prices, model._quota = checkpoint.load(scorer.version, data)
         return model
 
     @classmethod
@@ -158,6 +160,19 @@ class OnlineModel:
         model._outcomes = Tracker.merged([shard._outcomes for shard in shards])
         model._prices = Tracker.merged([shard._prices for shard in shards])
         return model
+
+    def _learn_prices(self, auctions: Auctions, won: Bools) -> Floats:
+        market = self._scorer.market(auctions.ids)
+
+        def judge(rows: slice, shift: Floats) -> Evidence:
+            part = replace(market, scores=market.scores[rows])
+            return price_evidence(part, auctions.take(rows), won[rows], shift)
+
+        return self._prices.learn(self._columns(auctions.ids), auctions.time, judge)
+
+    def _price_shifts(self, ids: Ints) -> Floats:
+        theta = self._prices.estimate.working
+        return tracker.shifts(theta, self._columns(ids)) if theta.any() else np.zeros(len(ids))
 
     def _columns(self, ids: Ints) -> Ints:
         places = self._edges.searchsorted(ids, "right")

@@ -198,8 +198,11 @@ def contexts(
     ]
     _table([by, "share", "own best multiplier", "surplus", "regret"], rows, len(rows))
     typer.echo(
-        f"Bid {result.multiplier:g} × 1000 × utility × value. Its regret for 1,000 auctions is "
-        f"at most {_spell(result.worst_regret)}.\nThe best multiplier for today's mix is "
+        f"Bid {result.multiplier:g} × 1000 × utility × value. At the worst mix, its regret "
+        f"for 1,000 auctions is {_spell(result.worst_regret)}."
+    )
+    typer.echo(
+        "The best multiplier for today's mix is "
         f"{result.usual_multiplier:g}, which risks {_spell(result.usual_worst_regret)}."
     )
 

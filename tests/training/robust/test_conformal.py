@@ -39,5 +39,5 @@ def test_example_3_6(law, gaussian_coverage):
     seen, new = np.hsplit(np.abs(draws - draws[:, :1000].mean(axis=1, keepdims=True)), 2)
     gaussian = ndtri(0.995) * np.sqrt((seen**2).mean(axis=1))
     conformal = np.array([conformal_limit(scores, 0.01) for scores in seen])
-    assert (new.T <= gaussian).mean() == pytest.approx(gaussian_coverage, abs=0.002)
-    assert (new.T <= conformal).mean() == pytest.approx(0.99, abs=0.002)
+    assert (gaussian >= new.T).mean() == pytest.approx(gaussian_coverage, abs=0.002)
+    assert (conformal >= new.T).mean() == pytest.approx(0.99, abs=0.002)

@@ -53,6 +53,13 @@ def test_single_impressions_are_counted_on_a_grid_and_busy_cells_are_covered_too
     assert covered(inventory, draw)[:, :50].mean() > 0.85
 
 
+def test_a_lone_spike_is_inside_its_interval():
+    counts = area_counts(np.random.default_rng(4), LINE)
+    counts[40] = 10_000
+    spike = max(forecast_inventory(LINE, counts, 0.9).areas, key=lambda area: area.observed)
+    assert spike.low < 10_000 < 10_200 < spike.high
+
+
 def test_a_count_column_and_repeated_rows_agree():
     counts = area_counts(np.random.default_rng(3), LINE) + 1
     rows = np.repeat(LINE, counts.astype(int), axis=0)

@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from bidsight_training.simulator import Simulator
+
 ANCHORS = np.array([(x, y) for x in (-10, 10, -30, 30) for y in (-10, 10)], dtype=float)
 CLIENT = np.array([5.0, 5.0])
 
@@ -73,6 +75,14 @@ def area_counts(rng, points, *, level=20, dispersed=False):
     """Counts around one hill in the unit square, Poisson or mixed with a gamma of shape 2."""
     mean = level * (0.2 + 2 * np.exp(-((points - 0.4) ** 2).sum(axis=1) / 0.08))
     return rng.poisson(mean * (rng.gamma(2, 0.5, len(mean)) if dispersed else 1)).astype(float)
+
+
+def publisher_logs(seed, rows):
+    """A simulated log and 20,000 further auctions' features, with 100 publishers in all."""
+    simulator = Simulator(seed=seed)
+    merged = pl.format("p-{}", pl.col("publisher").str.slice(2).cast(int) % 100)
+    frames = simulator.draw(rows).log(), simulator.draw(20_000).features
+    return [frame.with_columns(publisher=merged) for frame in frames]
 
 
 def with_fraud(rng, log, publishers, rate=0.25):

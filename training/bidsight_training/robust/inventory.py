@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse import csr_array, hstack
+from scipy.special import ndtri
 
 from bidsight_models.arrays import Floats, Ints
 from bidsight_models.errors import InputError
@@ -138,5 +139,8 @@ def _forecast(centres: Floats, counts: Floats, miss: float) -> tuple[Floats, Flo
     strata = np.array_split(np.argsort(unseen), count)
     margins = np.array([conformal_limit(errors[stratum], miss) for stratum in strata])
     margin = margins[np.searchsorted([unseen[stratum[0]] for stratum in strata[1:]], expected)]
-    low = np.maximum(np.sqrt(expected) - margin, 0) ** 2
-    return expected, np.floor(low), np.ceil((np.sqrt(expected) + margin) ** 2)
+    low, high = np.sqrt(expected) - margin, np.sqrt(expected) + margin
+    # An area that is unlike its neighbours may stay so, and its interval makes room for that.
+    own, noise = np.sqrt(counts), ndtri(1 - miss / 2) * np.sqrt(0.5)
+    low, high = np.where(own < low, own - noise, low), np.where(own > high, own + noise, high)
+    return expected, np.floor(np.maximum(low, 0) ** 2), np.ceil(high**2)

@@ -2,7 +2,8 @@
 
 The rows are summed up for each source first, since weighting single rows would erase the clicks.
 Three residuals are screened: the click rate and the price level, each against what the source's
-other features predict, and how much its prices vary.
+other features predict, and how much its prices vary. Robust risk minimisation (paper I) then weighs
+the sources, and takes its bound on the corrupted share from that screening.
 """
 
 from collections.abc import Callable
@@ -14,11 +15,12 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array, hstack
 from scipy.special import expit, logit
 
-from bidsight_models.arrays import Bools, Floats, Ints
+from bidsight_models.arrays import Bools, Floats
 from bidsight_models.errors import InputError
 from bidsight_models.features import PADDING
 from bidsight_models.spelling import fold
 from bidsight_training.bidlog import BidLog
+from bidsight_training.robust.entropy import entropy_weights
 from bidsight_training.robust.screening import OFFSETS, corruption_odds
 from bidsight_training.robust.space import sparse_rows
 
@@ -35,7 +37,7 @@ class Source(msgspec.Struct, frozen=True):
 
     source: str
     weight: float
-    """In proportion to the probability that the source is honest. The mean is 1."""
+    """Near 0 for a corrupted source. The mean is 1."""
     finding: str | None
     """Why the source is more likely corrupted than not."""
     rows: int
@@ -59,28 +61,34 @@ class _Evidence(NamedTuple):
 
 
 def source_weights(log: BidLog, column: str) -> Floats:
-    """For each row, the probability that its source is honest, or 0 where that is under a half.
+    """For each row, its source's weight from 0 to 1, and exactly 0 for a corrupted source.
 
     The source is usually a feature too, so any weight at all would let a model learn its fraud.
     Without its rows, the model treats it as an ordinary source.
     """
-    trust = 1 / (1 + sum(evidence.odds for evidence in _screen(log, column).values()))
-    return np.where(trust > 0.5, trust, 0)[np.asarray(log.extra[column], dtype=np.int64)]
+    odds = np.sum([evidence.odds for evidence in _screen(log, column).values()], axis=0)
+    weights = np.where(odds > 1, 0, _weights(odds))[log.extra[column].astype(np.int64)]
+    if np.mean(weights[log.won] == 0) > 0.5:
+        raise InputError(
+            f"The values of {column!r} that look corrupted hold most of the wins, which is too "
+            "much to leave out unasked. See `bidsight analyze outliers`, and filter the log yourself."
+        )
+    return np.asarray(weights / weights.max())
 
 
 def rank_sources(log: BidLog, column: str) -> Outliers:
     """Weigh the sources whose numbers are in `log.extra[column]`."""
     screened = _screen(log, column)
     odds = np.array([evidence.odds for evidence in screened.values()])
-    trust = 1 / (1 + odds.sum(axis=0))
-    findings = np.where(trust > 0.5, -1, odds.argmax(axis=0))
+    total = odds.sum(axis=0)
+    findings = np.where(total > 1, odds.argmax(axis=0), -1)
     source = np.asarray(log.extra[column], dtype=np.int64)
     counts = [
-        np.bincount(source[rows], minlength=len(trust)) for rows in (log.won, log.outcome > 0)
+        np.bincount(source[rows], minlength=len(total)) for rows in (log.won, log.outcome > 0)
     ]
     sizes = np.bincount(source)
     columns = [
-        (trust / trust[sizes > 0].mean()).tolist(),
+        (len(total) * _weights(total)).tolist(),
         [[*screened, None][index] for index in findings],
         *(count.tolist() for count in (sizes, *counts)),
         *(
@@ -89,7 +97,13 @@ def rank_sources(log: BidLog, column: str) -> Outliers:
         ),
     ]
     sources = list(map(Source, log.labels[column], *columns))
-    return Outliers([sources[index] for index in np.argsort(odds.sum(axis=0)) if sizes[index]])
+    return Outliers([sources[index] for index in np.argsort(total)])
+
+
+def _weights(odds: Floats) -> Floats:
+    """Paper I's weights, with the surprise at a source being honest as its loss."""
+    # The bound stays just above 0 so that the weights still rank the sources of a clean log.
+    return entropy_weights(np.log1p(odds), max(np.count_nonzero(odds > 1), 1e-6) / len(odds))
 
 
 def _screen(log: BidLog, column: str) -> dict[str, _Evidence]:

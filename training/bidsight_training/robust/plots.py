@@ -54,7 +54,7 @@ def _outliers(result: Outliers, figure: Figure) -> None:
     flagged = [source for source in result.sources if source.finding]
     figure.suptitle(f"{len(flagged)} of {len(result.sources)} sources look corrupted")
     named = sorted(flagged, key=lambda source: -source.wins)[:_MAX_LABELS]
-    panels = {"click_ratio": "Click rate", "price_ratio": "Price"}
+    panels = {"click_ratio": "Click rate (if above 0)", "price_ratio": "Price"}
     for axes, (field, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         known = [source for source in result.sources if getattr(source, field)]
         axes.scatter(

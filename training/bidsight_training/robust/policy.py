@@ -112,7 +112,7 @@ def _limit(costs: Floats, weights: Floats, requests: int, miss: float) -> float 
 def _choose_splits(
     features: Mapping[str, Labelled | Floats], decision: Ints, cost: Floats, max_kinds: float
 ) -> dict[str, Labelled]:
-    """Add features one by one while they tell more of the decision and its cost than chance would."""
+    """Add features one by one while they tell more of the decision and cost than chance would."""
     level = np.searchsorted(np.quantile(cost, _COST_LEVELS), cost)
     target = np.unique(decision * (len(_COST_LEVELS) + 1) + level, return_inverse=True)[1]
     targets = target.max() + 1

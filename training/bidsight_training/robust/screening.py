@@ -1,59 +1,55 @@
-"""Which sources lie too far from the others to be honest.
+"""The odds that a source lies too far from the others to be honest.
 
 Each source has a true offset on a log scale, which its rows tell more or less exactly. Honest
-offsets are normal, with an unknown centre and spread. Robust risk minimisation (paper I) picks the
-first honest set. Each source is then judged against the other honest ones until the set settles.
+offsets are normal, and corrupted ones lie anywhere far from their centre. That centre, the honest
+spread and the corrupted share are unknown, so the odds are averaged over a grid of all three.
 """
 
 import numpy as np
 from scipy.special import softmax
 
 from bidsight_models.arrays import Floats, Ints
-from bidsight_training.robust.entropy import robust_fit
 
 OFFSETS = np.linspace(-9, 9, 181)
 """The offsets at which likelihoods are given."""
 
-_CENTRES, _SPREADS = np.reshape(
-    np.meshgrid(np.linspace(-2.5, 2.5, 41), np.geomspace(0.25, 2.5, 10)), (2, -1)
-)
-_HONEST = softmax(-0.5 * ((OFFSETS[:, None] - _CENTRES) / _SPREADS) ** 2, axis=0)
-"""Every candidate for the honest sources' distribution, `[offsets, candidates]`."""
+_CENTRES = np.linspace(-2.5, 2.5, 41)
+_SPREADS = np.geomspace(0.25, 2.5, 10)
+_SPREAD_PRIOR = np.exp(-0.5 * (np.log(_SPREADS / 0.35) / 0.45) ** 2)[:, None]
+_SHARES = np.array([1e-5, 0.003, 0.02, 0.06, 0.2])
+_SHARE_PRIOR = np.array([0.55, 0.05, 0.15, 0.2, 0.05])
 _LEAST_OFFSET = np.log(3)
 """A source within this of the centre is never corrupted, however exactly that is known."""
-_MAX_CORRUPTED = 0.2
-_FALSE_ALARMS = 0.02
-"""The corrupted sources that a log is expected to have, before any is found."""
+_USUAL_OFFSET = np.log(8)
 _SMALL = 50
 """A source with fewer rows needs ever stronger evidence against it."""
-_ROUNDS = 30
+_MAX_JUDGES = 2000
+"""The largest sources, which set the standard for all."""
 _TINY = 1e-100
 
 
 def corruption_odds(log_likelihoods: Floats, rows: Ints, *, both_sides: bool) -> Floats:
-    """The odds that each source is corrupted, from `[sources, OFFSETS]` log-likelihoods."""
+    """The odds for each source, from `[sources, OFFSETS]` log-likelihoods and its rows."""
+    # The axes are offset (or source), spread and centre.
+    distance = OFFSETS[:, None, None] - _CENTRES
+    honest = softmax(-0.5 * (distance / _SPREADS[:, None]) ** 2, axis=0)
+    distance = np.abs(distance) if both_sides else distance
+    corrupted = (distance > _LEAST_OFFSET) / (1 + (distance - _USUAL_OFFSET) ** 2)
+    corrupted /= corrupted.sum(axis=0)
     likelihoods = softmax(log_likelihoods, axis=1)
-    fits = likelihoods @ _HONEST + _TINY
-    losses = np.log(fits.max(axis=1, keepdims=True) / fits)
-    _, start = robust_fit(
-        lambda weights: (weights @ losses).argmin(),
-        lambda candidate: losses[:, candidate],
-        len(rows),
-        _MAX_CORRUPTED,
-    )
-    honest = start > start.max() / 100
-    surprises = 1 / fits
-    caution = np.minimum(rows / _SMALL, 1) ** 3
-    found = np.zeros(len(rows))
-    for _ in range(_ROUNDS):
-        belief = softmax(-(honest @ losses))
-        # The harmonic mean takes an honest source's own rows back out of the belief.
-        as_honest = np.where(honest, 1 / (surprises @ belief), fits @ belief)
-        distance = OFFSETS - belief @ _CENTRES
-        distance = np.abs(distance) if both_sides else distance
-        corrupted = np.where(distance > _LEAST_OFFSET, np.exp(-distance / 2), _TINY)
-        # Corrupted sources come in groups: each one found makes the next more likely.
-        share = np.minimum((found.sum() - found + _FALSE_ALARMS) / len(rows), _MAX_CORRUPTED)
-        odds: Floats = caution * share * (likelihoods @ corrupted) / corrupted.sum() / as_honest
-        found, honest = odds / (1 + odds), odds < 1
-    return odds
+    as_honest = np.tensordot(likelihoods, honest, 1) + _TINY
+    as_corrupted = np.tensordot(likelihoods, corrupted, 1) + _TINY
+
+    judges = np.argsort(-rows, kind="stable")[:_MAX_JUDGES]
+    evidence = [
+        np.log(prior * _SPREAD_PRIOR)
+        + np.log((1 - share) * as_honest[judges] + share * as_corrupted[judges]).sum(axis=0)
+        for share, prior in zip(_SHARES, _SHARE_PRIOR, strict=True)
+    ]
+    against, in_favour = np.zeros((2, len(rows)))
+    for share, belief in zip(_SHARES, softmax(evidence), strict=True):
+        good, bad = (1 - share) * as_honest, share * as_corrupted
+        weights = belief / (good + bad)
+        against += (weights * bad).sum(axis=(1, 2))
+        in_favour += (weights * good).sum(axis=(1, 2))
+    return np.asarray(np.minimum(rows / _SMALL, 1) ** 3 * against / in_favour)

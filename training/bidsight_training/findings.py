@@ -16,6 +16,11 @@ class Bias:
     covariance: Floats
     slopes: Floats
     """The estimate as it is used: shrunk and capped."""
+    gap: float
+    """ln of the factor by which the market's summaries alone move the plain model's mean rate."""
+    gap_error: float
+    found: bool
+    """Whether there is enough of either to correct."""
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def verdict(findings: Findings) -> str:
         )
     low, high = (end - 1 for end in findings.correction_interval)
     correction = f"{findings.correction - 1:+.1%} (95% interval {low:+.1%} to {high:+.1%})"
-    if findings.bias is None or not findings.bias.slopes.any():
+    if findings.bias is None or not findings.bias.found:
         return (
             f"The log shows no clear selection bias, so the outcome rate stays at {plain}: "
             f"a correction of {correction}."

@@ -15,7 +15,7 @@ from bidsight_training.checks import check_model
 from bidsight_training.config import Config, Tilt
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.bounds import Bounds
-from bidsight_training.estimator.clicks import fit_outcomes
+from bidsight_training.estimator.clicks import Rows, fit_outcomes
 from bidsight_training.estimator.evidence import PriceTerm, correction_interval, marginalise
 from bidsight_training.estimator.export import export
 from bidsight_training.estimator.fusion import Trunk
@@ -66,9 +66,9 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
     design = design.given_bid_variation(on_traffic.bid_variation)
     term = PriceTerm(on_wins.score, Bounds.of(wins).exact, on_wins.residual * design.own_signal)
     outcomes = fit_outcomes(
-        wins,
+        Rows(wins, on_wins.summaries),
         held[win_rows],
-        on_wins.summaries,
+        Rows(traffic, on_traffic.summaries),
         None if design.unmeasured else term,
         basis,
         run,
@@ -80,7 +80,7 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
     run.report("Importance weights", 0)
     rate = float(np.average(wins.outcome, weights=wins.weight))
     marginal = marginalise(
-        outcomes.bias, market.bid_effect, on_traffic.residual, traffic.weight, rate
+        outcomes.bias, market.bid_effect, on_traffic.residual, traffic.weight, rate, len(log)
     )
     model = BidModel(Trunk(basis, market, outcomes), market, calibration, marginal)
     notes = _add_weights(model, wins, traffic if design.losses_known else None, config.tilt)

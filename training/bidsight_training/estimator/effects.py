@@ -61,38 +61,47 @@ class Effects:
 
     def fit(self, weight: Floats, offset: Floats | float = 0.0, *, tune: bool = False) -> None:
         """Fit from where the last fit ended. With `tune`, the prior variances too."""
-        self._descend(weight, lambda _: (offset + 0 * weight, np.zeros((0, len(weight)))), 0, tune)
+        nothing = np.zeros(len(weight)), np.zeros((0, len(weight)))
+        self._descend(weight, offset, lambda _: nothing, 0, tune)
 
-    def fit_term(self, weight: Floats, term: Term, size: int) -> tuple[Floats, Floats]:
-        """Fit together with a term's parameters, and return those and their covariance.
+    def fit_term(
+        self, weight: Floats, offset: Floats, term: Term, size: int
+    ) -> tuple[Floats, Floats]:
+        """Fit together with a term's `size` parameters, and return those and their covariance."""
+        parameters = self._descend(weight, offset, term, size, tune=True)
+        unknowns = len(self.coefficients) + size
+        return parameters, self._covariance(np.eye(size, unknowns, unknowns - size))
 
-        The covariance is the sandwich estimate, which holds for any sample weights, plus what the
-        effects' own uncertainty adds.
-        """
-        parameters, curvature, residual, precision = self._descend(weight, term, size, True)
-        units = np.eye(size, len(precision), len(precision) - size)
-        columns = np.array([self._solve(curvature, precision, unit, 1e-4) for unit in units])
+    def slope_error(self, direction: Floats) -> float:
+        """The standard error of slopes · direction after `fit`."""
+        return float(self._covariance(np.pad(direction, (self._sparse, 1))[None])[0, 0] ** 0.5)
+
+    def _covariance(self, directions: Floats) -> Floats:
+        """The sandwich estimate, which holds for any sample weights, plus the priors' share."""
+        curvature, residual, precision = self._last_step
+        columns = np.array([self._solve(curvature, precision, each, 1e-3) for each in directions])
         influence = np.array([self._times(column) * residual for column in columns])
-        return parameters, influence @ influence.T + (columns * precision) @ columns.T
+        covariance: Floats = influence @ influence.T + (columns * precision) @ columns.T
+        return covariance
 
     def _descend(
-        self, weight: Floats, term: Term, size: int, tune: bool
-    ) -> tuple[Floats, Floats, Floats, Floats]:
+        self, weight: Floats, offset: Floats | float, term: Term, size: int, tune: bool
+    ) -> Floats:
         point, outcome = np.append(self.coefficients, np.zeros(size)), self._outcome
         linear = len(self.coefficients)
         # Each outcome counts for one observation, whatever the scale of the sample weights.
         rarer = outcome == (weight @ outcome < weight.sum() / 2)
         weight = weight * (weight[rarer].sum() + 1e-9) / (weight[rarer] @ weight[rarer] + 1e-9)
         for _ in range(_MAX_STEPS):
-            offset, jacobian = term(point[linear:])
+            value, jacobian = term(point[linear:])
             self._dense = np.vstack([self._covariates, jacobian])
-            log_odds = self.log_odds() + offset
-            chance = expit(log_odds)
+            chance = expit(self.log_odds() + offset + value)
             curvature, residual = weight * chance * (1 - chance), weight * (outcome - chance)
             # Sampled-down rows are noisier than their weights say.
             dispersion = max(residual @ residual / (curvature.sum() + 1e-9), 1)
             curvature, residual = curvature / dispersion, residual / dispersion
             precision = self._precision(size)
+            self._last_step = curvature, residual, precision
             gradient = self._times_transposed(residual) - precision * point
             step = self._solve(curvature, precision, gradient, 0.05)
             # The log-loss is close to its quadratic model while no log-odds move by more than 2.
@@ -101,7 +110,7 @@ class Effects:
             moved = self._tune(curvature, precision) if tune else 0
             if step @ gradient < 0.2 and moved < 0.1:
                 break
-        return point[linear:], curvature, residual, precision
+        return point[linear:]
 
     def _tune(self, curvature: Floats, precision: Floats) -> float:
         """MacKay's update of each group's variance. Returns the largest change of its log."""

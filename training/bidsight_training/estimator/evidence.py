@@ -20,6 +20,9 @@ PRIOR_SPREAD = 0.5
 """How large κ and β tend to be where they are not 0."""
 MAX_ERROR = 0.4
 """With a standard error above this, the log has not measured κ."""
+CLEAR_GAP = 0.05
+_PRICE_ODDS, _BID_ODDS = 0.5, 0.25
+_BIDS_OF_EVIDENCE = 1000
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,21 @@ def shrink(estimate: float, error: float, spread: float, odds: float = 1.0) -> f
     return float(estimate * share * np.tanh(max(log_odds, 0) / 2))
 
 
-def shrink_slopes(estimate: Floats, covariance: Floats) -> Floats:
-    """Shrink β, move κ as that implies, and shrink κ."""
+def weigh_evidence(estimate: Floats, covariance: Floats, gap: float, gap_error: float) -> Bias:
+    """Shrink β, move κ as that implies, and shrink κ.
+
+    Rivals who outbid us on logged traffic that the plain model underrates (the feature `gap`) are
+    likely to do so on unlogged signals too. So a clear gap raises the prior odds that κ is not 0.
+    """
     kappa, beta = estimate
-    kept = shrink(beta, np.sqrt(covariance[1, 1]), PRIOR_SPREAD)
+    kept = shrink(beta, np.sqrt(covariance[1, 1]), PRIOR_SPREAD, _BID_ODDS)
     along = covariance[0, 1] / covariance[1, 1]
     variance = covariance[0, 0] - along * covariance[0, 1] * (kept == 0)
-    kappa = shrink(kappa + along * (kept - beta), np.sqrt(variance), PRIOR_SPREAD)
-    return np.clip([kappa, kept], -MAX_SLOPE, MAX_SLOPE)
+    odds = _PRICE_ODDS * np.exp(min((gap / CLEAR_GAP) ** 2 / 2, 4))
+    kappa = shrink(kappa + along * (kept - beta), np.sqrt(variance), PRIOR_SPREAD, odds)
+    slopes = np.clip([kappa, kept], -MAX_SLOPE, MAX_SLOPE)
+    found = bool(slopes.any()) or abs(gap) > max(CLEAR_GAP, 2 * gap_error)
+    return Bias(estimate, covariance, slopes, gap, gap_error, found)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,16 +85,17 @@ class Marginal:
     score_scale: float
     """The factor on the price's normal scores."""
     bid_quantile: float
-    """The 99th percentile of the residual."""
+    """The residual up to which the log has evidence."""
 
 
 def marginalise(
-    bias: Bias | None, gamma: float, residual: Floats, weight: Floats, rate: float
+    bias: Bias | None, gamma: float, residual: Floats, weight: Floats, rate: float, rows: int
 ) -> Marginal:
     """Average over d. The price's score over all auctions is (r + γ d) / √(1 + γ² var d).
 
     Outcomes go with that score through both r and d. The part of their variance that it does not
     explain lifts the mean rate, which is exact for rare outcomes and damped for common ones.
+    Bids have evidence up to their 99th percentile, or the 99.9th if the log's `rows` fill it.
     """
     kappa, beta = bias.slopes if bias else (0.0, 0.0)
     mean = np.average(residual, weights=weight)
@@ -92,11 +103,12 @@ def marginalise(
     scale = 1 / np.sqrt(1 + gamma**2 * variance)
     joint = (kappa + beta * gamma * variance) * scale
     unexplained = kappa**2 + beta**2 * variance - joint**2
+    reach = np.clip(1 - _BIDS_OF_EVIDENCE / rows, 0.99, 0.999)
     return Marginal(
         kappa=float(joint),
         log_odds=float(beta * mean + unexplained / 2 * (1 - 2 * rate)),
         score_scale=float(scale),
-        bid_quantile=float(np.quantile(residual, 0.99, weights=weight, method="inverted_cdf")),
+        bid_quantile=float(np.quantile(residual, reach, weights=weight, method="inverted_cdf")),
     )
 
 
@@ -113,7 +125,6 @@ def correction_interval(
     leverage[1] *= term.residual.any()
     gradient = leverage @ importance / importance.sum()
     centre = np.log(correction) + gradient @ (bias.estimate - bias.slopes)
-    low, high = np.exp(
-        centre + np.array([-1.96, 1.96]) * np.sqrt(gradient @ bias.covariance @ gradient)
-    )
+    error = np.sqrt(gradient @ bias.covariance @ gradient + bias.gap_error**2)
+    low, high = np.exp([centre - 1.96 * error, centre + 1.96 * error])
     return min(float(low), correction), max(float(high), correction)

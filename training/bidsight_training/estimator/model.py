@@ -107,7 +107,7 @@ class BidModel(nn.Module):
     ) -> None:
         super().__init__()
         heads, reach = trunk.heads, marginal.bid_quantile
-        self.trunk, self.reach = trunk, reach
+        self.trunk, self.reach, self.highest = trunk, reach, market.highest_log_bid
         self.prices = PriceHead(trunk, market, calibration, marginal)
         self.outcomes = OutcomeHead(trunk, marginal)
         least = reach * prices.MIN_BID_SPREAD * heads.one
@@ -141,6 +141,6 @@ class BidModel(nn.Module):
         scores, mean, variance, log_ends = self.prices(activations)
         chances, base = self.outcomes(activations)
         spread = self.bid_spread(activations).clamp(max=0.5).exp()
-        log_limit = self.usual_bid(activations) + self.reach * spread
+        log_limit = (self.usual_bid(activations) + self.reach * spread).clamp(max=self.highest)
         logs = torch.cat([chances, mean, variance], dim=1).clamp(min=1e-30).log()
         return torch.cat([logs, log_ends, log_limit], dim=1), base, scores

@@ -60,6 +60,7 @@ class MarketNetwork(nn.Module):
         gaps, order = np.diff(knots), np.arange(len(knots))
         summing = gaps[:, None] * ((order[:-1, None] < order) * 1 - (order[:-1, None] < middle))
         self.log_knots, self.own_signal = knots, own_signal
+        self.highest_log_bid = float(log_bids.max())
         self.register_buffer("knots", tensor(knots), persistent=False)
         self.register_buffer("summing", tensor(summing), persistent=False)
         self.embedding = Embedding(basis, WIDTH)

@@ -12,6 +12,8 @@ from bidsight_models.reading import cells
 from bidsight_models.reading.batch import Batch
 from bidsight_models.roles import find_column
 
+_FEW_ROWS = 5000
+"""Below this, Python's lookups cost less than handing a large vocabulary to Polars."""
 _lookups: WeakKeyDictionary[Block, tuple[pl.Enum, Ints]] = WeakKeyDictionary()
 
 
@@ -34,10 +36,14 @@ def encode_batch(encoder: Encoder, batch: Batch) -> Ints:
 
 
 def _categories(block: Block, column: pl.Series) -> Ints:
+    if len(column) < _FEW_ROWS:
+        known, row = block.known.get, block.row
+        values = cells.as_text(column).to_list()
+        return np.array([known(value) or row(value) for value in values], np.int32)
     if block not in _lookups:
-        known = [*block.feature.values, *block.feature.rare]
-        rows = np.array([*map(block.known.get, known), block.missing], np.int32)
-        _lookups[block] = pl.Enum(known), rows
+        names = [*block.feature.values, *block.feature.rare]
+        rows = np.array([*map(block.known.get, names), block.missing], np.int32)
+        _lookups[block] = pl.Enum(names), rows
     enum, table = _lookups[block]
     text = cells.as_text(column)
     places = text.cast(enum, strict=False).to_physical().cast(pl.UInt32)

@@ -1,5 +1,6 @@
 """Scoring whole tables."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from bidsight_models.encoder import Encoder
 from bidsight_models.errors import InputError
 from bidsight_models.reading import cells
 from bidsight_models.schema import MAX_AMOUNT, ScoreResult
-from bidsight_models.scorer import Scorer, Terms
+from bidsight_models.scorer import Columns, Scorer, Terms
 from bidsight_models.tables import Batch, read_batches
 
 _ROWS_AT_ONCE = 4096
@@ -48,15 +49,7 @@ def score_batch(
     columns = find_roles(scorer, batch)
     ids = encode_batch(scorer.encoder, batch)
     terms = _terms(scorer, batch, columns, value, auction)
-    parts = [
-        scorer.columns(ids[rows], Terms(*(term if term is None else term[rows] for term in terms)))
-        for start in range(0, len(ids), _ROWS_AT_ONCE)
-        for rows in [slice(start, start + _ROWS_AT_ONCE)]
-    ]
-    if not parts:  # One stand-in row gives an empty table its columns' types.
-        blank = scorer.encoder.encode([None] * len(names))
-        parts = [{k: v[:0] for k, v in scorer.columns(np.array([blank], np.int32)).items()}]
-    fields = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    fields = _fields(scorer, ids, terms)
     if "outcome" in columns:
         fields["weight"] = _weights(batch, columns, fields)
     absent = pl.Series(dtype=pl.Float64).clear(len(ids))
@@ -86,6 +79,23 @@ def absent_features(scorer: Scorer, batch: Batch) -> list[str]:
     """The model's features that have no column in the table."""
     columns = batch.frame.columns
     return [name for name in scorer.encoder.names if roles.find_column(name, columns) is None]
+
+
+def _fields(scorer: Scorer, ids: Ints, terms: Terms) -> Columns:
+    """`Scorer.columns`, a few thousand rows at a time on as many threads as Polars uses."""
+
+    def part(start: int) -> Columns:
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        return scorer.columns(ids[rows], Terms(*(t if t is None else t[rows] for t in terms)))
+
+    if not len(ids):  # A stand-in row gives an empty table its columns' types.
+        blank = np.array([scorer.encoder.encode(scorer.encoder.pick({}))], np.int32)
+        return {name: column[:0] for name, column in scorer.columns(blank).items()}
+    if len(ids) <= _ROWS_AT_ONCE:
+        return part(0)
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        parts = list(pool.map(part, range(0, len(ids), _ROWS_AT_ONCE)))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _terms(

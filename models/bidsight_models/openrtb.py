@@ -234,12 +234,20 @@ def _read(root: Object, paths: list[tuple[str, list[str], Block]]) -> Object:
     """The features at these paths. A value of a wrong type is mended or left out."""
     features = {}
     for name, keys, block in paths:
-        if keys[0] not in root or (value := _at(root, keys)) is None:
+        value: Any = root
+        try:
+            for key in keys:
+                if (value := value.get(key)) is None:
+                    break
+        except AttributeError:
+            value = []  # The path leads through something else than objects.
+        if type(value) is list or type(value) is dict:
+            value = _at(root, keys)
+            if value is not None and block.feature.kind != "list":
+                value = value[0] if value else None
+        if value is None:
             continue
-        kind = block.feature.kind
-        if type(value) is list and kind != "list":
-            value = value[0] if value else None
-        if kind == "number" and type(value) is str:
+        if block.feature.kind == "number" and type(value) is str:
             try:
                 block.row(value)
             except ValueError:

@@ -20,8 +20,8 @@ _USUAL_NAMES = {
     "floor": "bid_floor floor_price slot_price reserve_price reserve",
     "auction": "auction_type auction_kind",
     "sample_weight": "sampling_weight",
-    "value": "",
-    "max_bid": "",
+    "value": "ext.bidsight.value",
+    "max_bid": "ext.bidsight.max_bid",
 }
 USUAL_NAMES = {role: (role, *names.split()) for role, names in _USUAL_NAMES.items()}
 """The names that each role's column is known by, the likeliest first."""

@@ -92,4 +92,5 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with the fields of its structs as columns of their own."""
     while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
-    return frame.rename({"": "unnamed"}, strict=False)
+    plain = {name: name.removeprefix("features.") or "unnamed" for name in frame.columns}
+    return frame.rename({name: new for name, new in plain.items() if new not in plain})

@@ -1,5 +1,7 @@
 """The row encoder, and the column encoder's agreement with it."""
 
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 import pytest
@@ -110,6 +112,8 @@ COLUMNS = {
 def assert_agrees(frame, rows):
     expected = [ENCODER.encode(ENCODER.pick(row)) for row in rows]
     assert encode_frame(ENCODER, frame).tolist() == expected
+    with patch("bidsight_models.columnar._FEW_ROWS", 0):
+        assert encode_frame(ENCODER, frame).tolist() == expected
 
 
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)

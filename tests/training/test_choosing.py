@@ -86,6 +86,7 @@ def test_kinds(name, values, kind):
         ("Device ID", CODES, "device id"),
         ("x", [date(2024, 1, 1) + timedelta(int(code) % 9) for code in CODES], "a date"),
         ("seen_at", 1_700_000_000 + CODES, "a time"),
+        ("x", RNG.normal(size=(ROWS, 4)), "no value comes 3 times"),
         ("x", [[{"a": 1}]] * ROWS, "neither categories"),
     ],
     ids=lambda case: case if isinstance(case, str) else "",

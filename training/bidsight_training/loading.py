@@ -118,8 +118,8 @@ def load_log(
 def _real_rows(batch: Batch) -> Batch:
     if TEST_COLUMN in batch.frame.columns:
         batch = batch.without(batch.frame[TEST_COLUMN].is_not_null(), "test requests (left out)")
-        batch = replace(batch, frame=batch.frame.drop(TEST_COLUMN))
-    return batch.without_empty_rows()
+    terms = [name for name in batch.frame.columns if name.startswith("ext.bidsight.")]
+    return replace(batch, frame=batch.frame.drop(terms)).without_empty_rows()
 
 
 def _roles(batch: Batch, config: Config, features: Collection[str]) -> dict[str, str]:

@@ -25,7 +25,10 @@ def as_text(column: pl.Series) -> pl.Series:
         spelled = pl.Series([spelling.category(value) for value in distinct], dtype=pl.String)
         return column.replace_strict(distinct, spelled, default=None, return_dtype=pl.String)
     if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
+        try:
+            return column.cast(pl.String)  # Some warehouses store their text as bytes.
+        except pl.exceptions.ComputeError:
+            return column.bin.encode("hex")
     if column.dtype == pl.Duration:
         return column.dt.total_microseconds().cast(pl.String)
     return column.cast(pl.String)

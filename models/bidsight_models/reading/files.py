@@ -68,11 +68,11 @@ def read_file(path: Path, currency: str) -> Iterator[Batch]:
             if not head:
                 raise InputError(f"{path} is empty. Export it again, or leave it out.")
             if head.startswith(b"PAR1") or _named(path, (".parquet", ".pq")):
-                plain = stack.enter_context(tempfile.TemporaryFile() if zipped else path.open("rb"))
-                if zipped:
-                    shutil.copyfileobj(file, plain)
-                    plain.flush()
-                yield from _read_parquet(plain, str(path))
+                with tempfile.TemporaryFile() if zipped else path.open("rb") as plain:
+                    if zipped:
+                        shutil.copyfileobj(file, plain)
+                        plain.flush()
+                    yield from _read_parquet(plain, str(path))
                 return
             text = stack.enter_context(io.TextIOWrapper(file, encoding="utf-8-sig"))
             if head.lstrip().startswith(b"{") or _named(path, _JSON_SUFFIXES):

@@ -16,7 +16,7 @@ from bidsight_models.reading.batch import BLOCK_CHARACTERS, Batch, series
 from bidsight_models.roles import find_roles
 from bidsight_models.spelling import category
 
-TEST_COLUMN = "openrtb.test"
+TEST_COLUMN = "ext.bidsight.test"
 """Set on the rows of requests with `test=1`."""
 MAX_COLUMNS = 2000
 
@@ -85,8 +85,8 @@ def _rows(record: Object, currency: str, oddities: Counter[str]) -> list[Object]
         terms = {
             "id": impression.id,
             "bid": impression.own.bid,
-            "value": impression.own.value,
-            "max_bid": impression.own.max_bid,
+            "ext.bidsight.value": impression.own.value,
+            "ext.bidsight.max_bid": impression.own.max_bid,
             "floor": impression.floor or None,
             "auction": impression.auction,
             TEST_COLUMN: is_test(request) or None,

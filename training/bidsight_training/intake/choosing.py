@@ -6,14 +6,15 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import polars as pl
 
-from bidsight_models.features import Feature
+from bidsight_models.arrays import Ints
+from bidsight_models.features import FIRST_VALUE, Feature
 from bidsight_models.reading import cells
 from bidsight_models.roles import find_column
 from bidsight_models.tables import Batch
 from bidsight_training.config import Config
 from bidsight_training.intake.auctions import Rows
 from bidsight_training.intake.kinds import guess_kind, why_no_feature
-from bidsight_training.intake.vocabulary import Tally
+from bidsight_training.intake.vocabulary import MIN_COUNT, Tally
 
 SAMPLE_ROWS = 100_000
 
@@ -50,21 +51,25 @@ def choose_features(
         for tally in tallies:
             if tally.name in batch.frame.columns:
                 tally.add(batch)
-    words = {
-        f"words among the numbers of {tally.name!r} (kept apart from them)": tally.words
-        for tally in tallies
-    }
-    return [tally.feature() for tally in tallies], left_out, +Counter(words)
+    features, oddities = [], Counter[str]()
+    for tally in tallies:
+        feature = tally.feature()
+        if feature.size > FIRST_VALUE or tally.name in stated:
+            features.append(feature)
+            oddities[f"words among the numbers of {tally.name!r} (kept apart)"] = tally.words
+        else:
+            left_out[tally.name] = f"no value comes {MIN_COUNT} times"
+    return features, left_out, +oddities
 
 
-def _sample(batches: Iterable[Batch], names: Collection[str], chosen: np.ndarray) -> pl.DataFrame:
+def _sample(batches: Iterable[Batch], names: Collection[str], chosen: Ints) -> pl.DataFrame:
     """The chosen rows as text, so that every file format leads to the same decisions."""
     parts, start = [], 0
     for batch in batches:
         low, high = np.searchsorted(chosen, [start, start + batch.frame.height])
         frame = batch.frame[chosen[low:high] - start]
         texts = [_text(column) for column in frame if column.name in names]
-        rows = pl.Series("", dtype=pl.Null).clear(frame.height)
+        rows = pl.Series("\0 keeps the height", dtype=pl.Null).clear(frame.height)
         parts.append(pl.DataFrame([rows, *(text for text in texts if text is not None)]))
         start += batch.frame.height
     return pl.concat(parts, how="diagonal")
@@ -73,7 +78,8 @@ def _sample(batches: Iterable[Batch], names: Collection[str], chosen: np.ndarray
 def _text(column: pl.Series) -> pl.Series | None:
     if cells.is_list(column):
         lists = cells.lists(column)
-        if lists.head(0).explode().dtype.is_nested():
+        item = lists.head(0).explode().dtype
+        if item.is_nested() or item.is_temporal() or item == pl.Binary:
             return None
         return ("[" + lists.cast(pl.List(pl.String)).list.join(",") + "]").alias(column.name)
     if column.dtype.is_float():

@@ -21,7 +21,7 @@ _CODE_NAME = re.compile(
     r"(?<![^a-z]b)(?<!^b)(?<!pa)(?<!val)id$|(code|zip|hash|city|region|metro|dma|country|domain|"
     r"site|(?<![a-z])app|publisher|advertiser|campaign|creative|placement|exchange|category)$"
 )
-_VERSION_NAME = re.compile(r"(version|osv|(?<![a-z])ver)$")
+_VERSION_NAME = re.compile(r"(version|osv|flashver|(?<![a-z])ver)$")
 _TIME_NAME = re.compile(r"time|date|epoch|(?<![a-z])(ts|at|ms)$")
 _UNIX_TIME = r"^[12]\d{9}(\d{3})*(\.\d+)?$"
 _IP_ADDRESS = r"^(\d{1,3}\.){3}(\d{1,3}|\*)$|^([0-9a-fA-F]{0,4}:){3,7}[0-9a-fA-F]{0,4}$"
@@ -52,7 +52,8 @@ def is_whole(values: Floats) -> bool:
 def _is_list(filled: pl.Series) -> bool:
     """Whether cells hold separate items, rather than prose with commas in it."""
     joined = filled.filter(filled.str.contains(ITEM_GAP))
-    if 2 * filled.str.contains(r"(?s)^\[.*\]$").sum() > len(filled):
+    bracketed = filled.filter(filled.str.contains(r"(?s)^\[.*\]$"))
+    if len(bracketed) > 0.1 * len(filled) or bracketed.str.contains(r"""^\[["']""").any():
         return True
     if len(joined) <= 0.01 * len(filled):
         return False

@@ -33,6 +33,8 @@ _MAX_ERROR = 0.12
 """However small the bundle's log was, a large move is drift."""
 _PRIOR, _PRIOR_ON_RISES = 2.0, 6.0
 """Information that holds a coefficient toward 0. Too high a rise makes the bidder overpay."""
+_CAUTION_FADES = 200.0
+"""The information at which a served coefficient is held back by half a standard error, not one."""
 _SKEW = 0.4
 """Counts stray further above their mean than below it. This much of a surplus adds to the noise."""
 _MANY_ROWS = 1e9
@@ -49,6 +51,21 @@ class Estimate:
     diffuse: bool = False
 
 
+@dataclass(frozen=True)
+class Tolerance:
+    """How far the evidence may be from the bundle without any drift."""
+
+    error: Floats
+    """The bundle's own error in each column, as a standard deviation."""
+    usual_shift: float = 0.0
+    """The constant that the training log shows. A bidder's own may be anywhere from 0 to this."""
+
+    def beyond_usual(self, theta: Floats) -> Floats:
+        """θ without the part of its constant that is usual."""
+        usual = np.clip(theta[0], *sorted([0.0, self.usual_shift]))
+        return np.append(theta[0] - usual, theta[1:])
+
+
 class _Finding(NamedTuple):
     jumped: Bools
     variance: float
@@ -57,18 +74,16 @@ class _Finding(NamedTuple):
     """The evidence that this variance is above 0."""
 
 
-def update(windows: Sequence[CovarianceFit], previous: Estimate, error: Floats) -> Estimate:
-    """The new estimate from windows of rising length, in which stale evidence is also dropped.
-
-    `error` is how far off the bundle may be in each column without any drift.
-    """
+def update(windows: Sequence[CovarianceFit], previous: Estimate, tolerance: Tolerance) -> Estimate:
+    """The new estimate from windows of rising length, in which stale evidence is also dropped."""
+    error = tolerance.error
     chances = np.full(len(error), _FALSE_ALARMS / len(error))
     chances[0] = _FALSE_ALARMS
     limits = -ndtri(chances / 2)
     jumped, diffuse = _drop_stale(windows, previous.working, _CHANGE_MARGIN * limits, error)
     suspect = jumped if previous.diffuse else jumped | (previous.served != 0)
     limits[suspect] *= _SUSPECT_MARGIN
-    return _estimate(windows[-1], limits, error, diffuse or previous.diffuse)
+    return _estimate(windows[-1], limits, tolerance, diffuse or previous.diffuse)
 
 
 def _drop_stale(
@@ -91,28 +106,34 @@ def _drop_stale(
     return np.zeros(len(theta), bool), False
 
 
-def _estimate(memory: CovarianceFit, limits: Floats, error: Floats, diffuse: bool) -> Estimate:
+def _estimate(
+    memory: CovarianceFit, limits: Floats, tolerance: Tolerance, diffuse: bool
+) -> Estimate:
     """Gate the columns, then refit those that pass. All others are exactly 0."""
-    jumped, variance, z = _find(memory.gram, memory.moment, limits, error)
-    working = _refit(memory, np.where(jumped, _PRIOR, np.inf), penalised=False)
-    sure = np.abs(working) > limits * np.minimum(error, _MAX_ERROR)
+    gate, information = limits.copy(), memory.gram.diagonal() + _PRIOR
+    if abs(tolerance.usual_shift) > tolerance.error[0]:
+        gate[0] = 0  # Or a large segment would be blamed for it.
+    jumped, variance, z = _find(memory.gram, memory.moment, gate, tolerance.error)
+    working = _refit(memory, np.where(jumped, _PRIOR, np.inf))
+    doubt = np.maximum(np.minimum(tolerance.error, _MAX_ERROR), information**-0.5)
+    sure = np.abs(tolerance.beyond_usual(working)) > limits * doubt
+
     needed = _DIFFUSE_Z_TO_STAY if diffuse else _DIFFUSE_Z_AFTER_JUMP if sure.any() else _DIFFUSE_Z
     diffuse = z > needed
     others = 1 / np.clip(variance, *_VARIANCE_LIMITS) if diffuse else np.inf
-    caution = np.where(working > 0, _PRIOR_ON_RISES, _PRIOR)
-    served = _refit(memory, np.where(jumped, caution, others), penalised=sure)
-    if not diffuse:
-        return Estimate(working, np.where(sure, served, 0.0))
-    return Estimate(_refit(memory, np.where(jumped, _PRIOR, others), penalised=False), served, True)
+    prior = np.where(jumped, np.where(working > 0, _PRIOR_ON_RISES, _PRIOR), others)
+    served = _refit(memory, prior, sure / (1 + information / _CAUTION_FADES))
+    if diffuse:
+        working = _refit(memory, np.where(jumped, _PRIOR, others))
+    return Estimate(working, np.where(sure | diffuse, tolerance.beyond_usual(served), 0.0), diffuse)
 
 
-def _refit(memory: CovarianceFit, prior: Floats, penalised: Bools | bool) -> Floats:
+def _refit(memory: CovarianceFit, prior: Floats, penalties: Floats | None = None) -> Floats:
     """Solve with `prior` added to each column's information. An infinite prior holds it at 0."""
     theta = np.zeros(len(prior))
     (kept,) = np.isfinite(prior).nonzero()
     if kept.size:
-        free = np.flatnonzero(~np.broadcast_to(penalised, prior.shape)[kept])
-        fit = CovarianceFit(kept.size, free=free.tolist())
+        fit = CovarianceFit(kept.size, penalty=0.0 if penalties is None else penalties[kept])
         fit.gram = memory.gram[np.ix_(kept, kept)] + np.diag(prior[kept])
         fit.moment = memory.moment[kept]
         fit.square = fit.weight = fit.weight_square = _MANY_ROWS  # Fixes the noise variance at 1.

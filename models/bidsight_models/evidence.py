@@ -34,6 +34,10 @@ class Auctions:
         """These rows alone."""
         return Auctions(*(column[rows] for column in vars(self).values()))
 
+    def reached_floor(self) -> Bools:
+        """Which bids tell anything about rivals: those that are known, and not under the floor."""
+        return (self.bid > 0) & ~(self.bid < self.floor)
+
     def rival_when_won(self) -> tuple[Floats, Bools]:
         """What a win tells of the top rival bid: its amount (True), or an upper bound (False)."""
         floor = np.fmax(self.floor, 0)

@@ -9,6 +9,7 @@ import numpy as np
 from bidsight_models import checkpoint, tracker
 from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_models.corrections import Correction, edges_of
+from bidsight_models.drift import Tolerance
 from bidsight_models.evidence import (
     Auctions,
     Evidence,
@@ -42,8 +43,11 @@ class OnlineModel:
         wins = manifest.wins * np.array([1.0, *(segment.share for segment in self._segments)])
         outcome_error = np.sqrt(_OUTCOME_MISFIT**2 + 1 / (1 + wins * manifest.outcome_rate))
         price_error = np.sqrt(_PRICE_MISFIT**2 + 1 / (1 + wins))
-        self._outcomes = Tracker.start(outcome_error, Feed(_OUTCOME_PATIENCE))
-        self._prices = Tracker.start(price_error, Feed(_PRICE_PATIENCE, two_sided=True))
+        outcomes, prices = map(
+            Tolerance, (outcome_error, price_error), getattr(manifest, "usual_shift", (0.0, 0.0))
+        )
+        self._outcomes = Tracker.start(outcomes, Feed(_OUTCOME_PATIENCE))
+        self._prices = Tracker.start(prices, Feed(_PRICE_PATIENCE, two_sided=True))
         self._quota = Quota(_AUCTIONS_A_SECOND)
 
     def learn_prices(self, auctions: Auctions, won: Bools) -> Floats:
@@ -53,7 +57,7 @@ class OnlineModel:
         tells nothing about rivals, because its bid is unknown or under the floor.
         """
         shifts = np.full(len(auctions), np.nan)
-        (telling,) = ((auctions.bid > 0) & ~(auctions.bid < auctions.floor)).nonzero()
+        (telling,) = auctions.reached_floor().nonzero()
         if not (self._scorer.manifest.losses_known and telling.size):
             return shifts
         won, admitted = np.asarray(won, bool), self._quota.admit(auctions.time[telling])

@@ -16,7 +16,7 @@ class CovarianceFit:
 
     Its coefficients minimise `|y - Fθ| + penalty * sum_k |F_k| |θ_k| / sqrt(n)` over all the rows
     added so far. The sum leaves out the `free` columns, such as a constant. A penalised column
-    gets a coefficient only when its z-score is above `penalty`.
+    gets a coefficient only when its z-score is above `penalty`, which may differ by column.
 
     >>> rng = np.random.default_rng(0)
     >>> fit = CovarianceFit(4, free=[0], penalty=3)
@@ -29,8 +29,8 @@ class CovarianceFit:
     array([8.])
     """
 
-    def __init__(self, columns: int, *, free: Sequence[int] = (), penalty: float = 1.0) -> None:
-        self.penalties = np.full(columns, float(penalty))
+    def __init__(self, columns: int, *, free: Sequence[int] = (), penalty: ArrayLike = 1.0) -> None:
+        self.penalties = np.full(columns, penalty, float)
         self.penalties[list(free)] = 0.0
         self.gram: Floats = np.zeros((columns, columns))
         self.moment: Floats = np.zeros(columns)

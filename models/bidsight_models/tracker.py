@@ -13,7 +13,7 @@ import numpy as np
 from bidsight_models import drift
 from bidsight_models.arrays import Floats, Ints
 from bidsight_models.corrections import BOUND
-from bidsight_models.drift import Estimate
+from bidsight_models.drift import Estimate, Tolerance
 from bidsight_models.evidence import Evidence
 from bidsight_models.feed import Feed
 from bidsight_models.predictor import CovarianceFit
@@ -35,8 +35,7 @@ def shifts(coefficients: Floats, columns: Ints) -> Floats:
 class Tracker:
     """Coefficient 0 applies to every row, and coefficient k to the rows of segment k."""
 
-    error: Floats
-    """How far the bundle itself may be off in each column, as a standard deviation."""
+    tolerance: Tolerance
     feed: Feed
     estimate: Estimate
     windows: list[CovarianceFit]
@@ -47,11 +46,12 @@ class Tracker:
     """Some past estimates with their times, the further back the fewer."""
 
     @classmethod
-    def start(cls, error: Floats, feed: Feed) -> "Tracker":
+    def start(cls, tolerance: Tolerance, feed: Feed) -> "Tracker":
         """A tracker without evidence."""
-        step, *windows = (CovarianceFit(len(error)) for _ in range(len(HALF_LIVES) + 1))
-        nothing = Estimate(np.zeros(len(error)), np.zeros(len(error)))
-        return cls(error, feed, nothing, windows, step, history=[(0.0, nothing)])
+        width = len(tolerance.error)
+        step, *windows = (CovarianceFit(width) for _ in range(len(HALF_LIVES) + 1))
+        nothing = Estimate(np.zeros(width), np.zeros(width))
+        return cls(tolerance, feed, nothing, windows, step, history=[(0.0, nothing)])
 
     @classmethod
     def merged(cls, shards: Sequence["Tracker"]) -> "Tracker":
@@ -66,7 +66,7 @@ class Tracker:
             np.mean([shard.estimate.served for shard in shards], axis=0),
             any(shard.estimate.diffuse for shard in shards),
         )
-        whole.estimate = drift.update(whole.windows, previous, whole.error)
+        whole.estimate = drift.update(whole.windows, previous, whole.tolerance)
         return whole
 
     def learn(
@@ -104,7 +104,7 @@ class Tracker:
                 window.moment = window.gram @ earlier.working
 
     def _add(self, columns: Ints, judged_at: Floats, evidence: Evidence) -> None:
-        design = np.zeros((len(columns), len(self.error)))
+        design = np.zeros((len(columns), len(self.step.moment)))
         np.put_along_axis(design, columns, 1.0, axis=1)
         design[:, 0] = 1.0
         targets = judged_at + evidence.slope / evidence.information
@@ -117,9 +117,9 @@ class Tracker:
             for window, half_life in zip(self.windows, HALF_LIVES, strict=True):
                 window.forget(0.5 ** (self.step_ticks / half_life))
                 window.merge(self.step)
-            self.estimate = drift.update(self.windows, self.estimate, self.error)
+            self.estimate = drift.update(self.windows, self.estimate, self.tolerance)
             self._remember(time)
-        self.step, self.step_ticks = CovarianceFit(len(self.error)), 0.0
+        self.step, self.step_ticks = CovarianceFit(len(self.step.moment)), 0.0
 
     def _remember(self, time: float) -> None:
         self.history.append((time, self.estimate))

@@ -12,6 +12,7 @@ from bidsight_models.errors import (
 )
 
 if TYPE_CHECKING:
+    from bidsight.assessment import backtest, evaluate
     from bidsight.training import train
     from bidsight_models.scorer import Scorer
 
@@ -22,11 +23,18 @@ __all__ = [
     "RequestError",
     "Scorer",
     "TrainingError",
+    "backtest",
+    "evaluate",
     "train",
 ]
 
 # Imported on first use: scoring must not load PyTorch, and the command line must start quickly.
-_HOMES = {"Scorer": "bidsight_models.scorer", "train": "bidsight.training"}
+_HOMES = {
+    "backtest": "bidsight.assessment",
+    "evaluate": "bidsight.assessment",
+    "Scorer": "bidsight_models.scorer",
+    "train": "bidsight.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bidsight.cli import analyze, learn, score, serve, simulate, train
+from bidsight.cli import analyze, assess, learn, score, serve, simulate, train
 from bidsight_models.errors import BidsightError
 
 TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "torch"}
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(simulate.simulate)
 app.command()(score.score)
+app.command()(assess.evaluate)
+app.command()(assess.backtest)
 app.command()(serve.serve)
 app.command()(learn.learn)
 app.command()(serve.rollback)

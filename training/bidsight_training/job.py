@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from bidsight_models.bundle import Bundle, check_destination
+from bidsight_models.bundle import REPORT, Bundle, check_destination
+from bidsight_models.scorer import Scorer
 from bidsight_models.tables import Sources
 from bidsight_training.bidlog import BidLog
 from bidsight_training.config import Config
 from bidsight_training.findings import Findings
 from bidsight_training.loading import load_log
+from bidsight_training.report.pages import training_page
 from bidsight_training.robust.outliers import source_weights
 from bidsight_training.summary import describe_findings, describe_log
 from bidsight_training.trainer import fit
@@ -47,16 +49,20 @@ def train(
     if out is not None and is_leader():
         check_destination(out)
     report("Reading the log", 0)
-    log = load_log(sources, config, groups=[config.robust_by] if config.robust_by else ())
-    if config.robust_by:
-        log = _without_corruption(log, config.robust_by)
+    log = read_log(sources, config)
     say(describe_log(log))
     fitted = fit(log, config, report)
     bundle, findings = fitted.bundle, fitted.findings
     if out is not None and is_leader():
-        bundle.write(out)
+        bundle.write(out, {REPORT: training_page(Scorer(bundle), log, findings)})
     summary = describe_findings(findings)
     return TrainedBundle(bundle.manifest, bundle.features, bundle.graph, findings, summary)
+
+
+def read_log(sources: Sources, config: Config) -> BidLog:
+    """The log to train on: without its corrupted sources, if `robust_by` is set."""
+    log = load_log(sources, config, groups=[config.robust_by] if config.robust_by else ())
+    return _without_corruption(log, config.robust_by) if config.robust_by else log
 
 
 def _without_corruption(log: BidLog, column: str) -> BidLog:

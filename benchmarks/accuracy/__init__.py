@@ -1,0 +1,1 @@
+"""The accuracy benchmark. docs/accuracy.md describes its method."""

@@ -1,0 +1,1 @@
+"""The self-contained HTML reports. These alone need Jinja and Matplotlib."""

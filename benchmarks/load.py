@@ -1,6 +1,7 @@
 """Load on a loopback port: as fast as replies come (wrk), or at a fixed arrival rate."""
 
 import gc
+import os
 import re
 import selectors
 import socket
@@ -76,6 +77,7 @@ def open_loop(port: int, requests: Sequence[bytes], rate: float, seconds: float)
                 stamp = b"%016d" % (time.time_ns() // 1000)
                 connection.sendall(requests[sent % len(requests)].replace(STAMP.encode(), stamp))
                 sent += 1
+            os.sched_yield()  # This loop spins, and the server may have woken on the same core.
             for key, _ in selector.select(0):
                 if _reply_is_whole(key.fileobj, key.data):
                     index = busy.pop(key.fileobj)

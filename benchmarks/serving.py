@@ -10,13 +10,17 @@ import argparse
 import json
 import statistics
 import sys
+import tempfile
+import threading
 import time
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import msgspec
 import numpy as np
 
 from benchmarks import workload
@@ -24,6 +28,7 @@ from benchmarks.load import STAMP, closed_loop, http_request, open_loop
 from benchmarks.servers import HOST, SETTINGS, Server, running
 from bidsight_models.bundle import Bundle
 from bidsight_models.encoder import Encoder
+from bidsight_models.folders import exchange
 
 ROWS = 16_384
 """Distinct rows that the bodies are cut from."""
@@ -174,6 +179,25 @@ def latency_table(servers: list[Server], rates: list[float], seconds: int) -> No
             _print_row([f"{rate:,.0f}", name, *cells])
 
 
+def swap_latency(seconds: int) -> None:
+    """Print the latency at 1,000 requests a second while the model changes every second."""
+    bundle, done = Bundle.read(workload.bundle_path()), threading.Event()
+    manifest = msgspec.structs.replace(bundle.manifest, attribution_window=1)
+    with tempfile.TemporaryDirectory() as folder:
+        bundle.write(path := Path(folder, "bundle"))
+        Bundle.seal(manifest, bundle.features, bundle.graph).write(path)
+
+        def swap() -> None:
+            while not done.wait(1):
+                exchange(path, path.with_suffix(".previous"))
+
+        with running("bidsight", None, path) as server:
+            threading.Thread(target=swap, daemon=True).start()
+            latencies = open_loop(server.port, _requests("bidsight", ONE_ROW), 1000, seconds)
+            done.set()
+    print(f"\nLongest wait while the model changes every second: {1000 * latencies.max():.0f} ms")
+
+
 def _print_head(cells: list[str]) -> None:
     _print_row(cells)
     _print_row(["---"] * len(cells))
@@ -218,6 +242,8 @@ def main() -> None:
             rates = [1000, *([round(1.2 * top, -2)] if top else [])]
         if rates:
             latency_table(servers, rates, 5 * options.seconds)
+    if rates:
+        swap_latency(5 * options.seconds)
 
 
 if __name__ == "__main__":

@@ -222,7 +222,7 @@ async def _score(request: Request, engine: Engine, form: Format) -> Response:
 
 
 async def _handle_error(request: Request, error: Exception) -> Response:
-    headers = {}
+    headers: dict[str, str] = {}
     if isinstance(error, HTTPException):
         headers.update(error.headers or {})
         cause = f"{request.method} {request.scope['path']}: {error.detail.lower()}"

@@ -25,6 +25,9 @@ from bidsight_service.wire import HttpError, Reply, error_reply, inflate
 
 logger = logging.getLogger(__name__)
 
+BATCH_ROWS = 256
+"""Past this a batch is answered at once. A larger one outgrows the cache and costs more a row."""
+
 Respond = Callable[[Reply], None]
 
 
@@ -32,7 +35,6 @@ class _Waiting(msgspec.Struct, gc=False):
     route: str
     job: Job
     prepared: Prepared
-    arrival: float
     respond: Respond
 
 
@@ -46,15 +48,20 @@ class Engine:
         self.recorder = Recorder(model.scorer)
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Waiting] = []
-        self._rows = 0
+        self._batch_rows = 0
+        self._turn_rows = 0
+        self._turn_began = 0.0
+        """All requests of a turn were there when it began, so their clocks start then."""
 
     def submit(self, form: Format, head: Head, body: bytes, respond: Respond) -> None:
-        """Call `respond` exactly once: now with a refusal, or at the end of this turn."""
-        arrival = perf_counter()
+        """Call `respond` exactly once, by the end of this turn."""
+        if not self._turn_began:
+            self._turn_began = perf_counter()
+            self._loop.call_soon(self._end_turn)
         settings = self.settings
         try:
-            if self._rows >= settings.max_queue:
-                raise HttpError(503, f"overloaded: {self._rows} rows are waiting; try again")
+            if self._turn_rows >= settings.max_queue:
+                raise HttpError(503, f"overloaded: {self._turn_rows} rows are ahead; try again")
             if head.compressed:
                 body = inflate(body, settings.max_body)
             job = form.read(body, head, self.model, settings.max_rows)
@@ -62,18 +69,19 @@ class Engine:
         except Exception as error:
             respond(refuse(form.name, error))
             return
-        if not self._waiting:
-            self._loop.call_soon(self.flush)
-        self._waiting.append(_Waiting(form.name, job, prepared, arrival, respond))
-        self._rows += len(job.requests)
+        self._waiting.append(_Waiting(form.name, job, prepared, respond))
+        self._turn_rows += len(job.requests)
+        self._batch_rows += len(job.requests)
+        if self._batch_rows >= BATCH_ROWS:
+            self.flush()
 
     def flush(self) -> None:
         """Answer every request that is waiting."""
-        waiting, self._waiting, self._rows = self._waiting, [], 0
-        now = perf_counter()
+        waiting, self._waiting, self._batch_rows = self._waiting, [], 0
+        waited = perf_counter() - self._turn_began
         batch = []
         for item in waiting:
-            if now - item.arrival < item.job.timeout:
+            if waited < item.job.timeout:
                 batch.append(item)
             else:
                 late = f"deadline: {1000 * item.job.timeout:g} ms passed before scoring began"
@@ -89,6 +97,12 @@ class Engine:
         self.recorder = Recorder(model.scorer)
         self.link.use(model.scorer)
 
+    def _end_turn(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self._turn_began, self._turn_rows = 0.0, 0
+
     def _answer(self, batch: list[_Waiting]) -> None:
         scorer = self.model.scorer
         try:
@@ -102,7 +116,7 @@ class Engine:
         for item in batch:
             start, end = end, end + len(item.job.requests)
             item.respond(item.job.write(ScoreReply(version, results[start:end])))
-            durations[item.route].append(perf_counter() - item.arrival)
+            durations[item.route].append(perf_counter() - self._turn_began)
         self.link.record([item.prepared for item in batch if item.job.logged])
         self.recorder.add(answers)
 

@@ -5,9 +5,8 @@ that extension is spoken too.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -21,6 +20,8 @@ from bidsight_service.model import Model
 from bidsight_service.wire import Reply, check_size, decode
 
 MODEL_NAME = "bidsight"
+MAX_VALUES = 2**20
+"""In all tensors of a request. A byte of a binary tensor can take 50 as a feature."""
 
 Datatype = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",
@@ -49,13 +50,13 @@ class Parameters(msgspec.Struct, frozen=True, omit_defaults=True):
     binary_data_output: bool = False
 
 
-class Tensor(msgspec.Struct, omit_defaults=True):
+class Tensor(msgspec.Struct, omit_defaults=True, gc=False):
     """One column: `[rows]`, `[rows, 1]`, or `[rows, items]` for a list padded with ""."""
 
     name: str
     shape: Annotated[list[Size], msgspec.Meta(min_length=1, max_length=2)]
     datatype: Datatype
-    data: list[FeatureValue] | None = None
+    data: Sequence[FeatureValue] | None = None
     parameters: Parameters | None = None
 
 
@@ -84,6 +85,7 @@ class InferenceResponse(msgspec.Struct, omit_defaults=True):
     id: str | None = None
 
 
+_ALL_OUTPUTS = list(map(RequestedOutput, OUTPUTS))
 _REQUEST = msgspec.json.Decoder(InferenceRequest)
 
 
@@ -118,40 +120,40 @@ def _read(body: bytes, head: Head, model: Model, max_rows: int) -> Job:
             raise RequestError(f"outputs: {output.name!r} is not one of {', '.join(OUTPUTS)}")
     count = request.inputs[0].shape[0]
     check_size(count, max_rows, "inputs", "rows")
-    rows: list[dict[str, Any]] = [{"features": {}} for _ in range(count)]
-    features = [row["features"] for row in rows]
+    total = sum([math.prod(tensor.shape) for tensor in request.inputs])
+    check_size(total, MAX_VALUES, "inputs", "values")
+    features: dict[str, Sequence[Any]] = {}
+    terms: dict[str, Sequence[Any]] = {}
     for tensor in request.inputs:
-        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        values: Sequence[Any] = tensor.data or []
         try:
-            if size is None:
-                values = _flattened(tensor.data or [])
-            else:
-                values = _unpacked(body[offset : (offset := offset + size)], tensor.datatype)
+            if tensor.parameters and (size := tensor.parameters.binary_data_size) is not None:
+                values = _unpacked(body[offset : (offset := offset + size)], tensor)
             column = _column(values, tensor.shape, count)
         except ValueError as error:
             raise RequestError(f"inputs.{tensor.name}: {error}") from None
-        name = tensor.name.removeprefix(_FEATURE_PREFIX)
-        for target, value in zip(rows if tensor.name in TERMS else features, column, strict=True):
-            target[name] = None if value == "" else value
+        if tensor.name in TERMS:
+            terms[tensor.name] = [None if value == "" else value for value in column]
+        else:
+            features[tensor.name.removeprefix(_FEATURE_PREFIX)] = column
     if offset != len(body):
         raise RequestError("inputs: the binary_data_size values don't add up to the body's length")
+    rows = _rows(terms | {"features": _rows(features) or [{}] * count})
     return Job(parse_requests(rows), head.timeout, partial(_write, request))
 
 
-def _flattened(data: list[FeatureValue]) -> list[Any]:
-    if data and isinstance(data[0], list):
-        return [item for row in data for item in (row if isinstance(row, list) else [row])]
-    return data
+def _rows(columns: dict[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _unpacked(data: bytes, datatype: str) -> list[Any]:
+def _unpacked(data: bytes, tensor: Tensor) -> list[Any]:
     """The values of a binary tensor, in which NaN stands for a missing number."""
-    if datatype == "BYTES":
+    if tensor.datatype == "BYTES":
         return list(_strings(data))
-    values = np.frombuffer(data, _dtype(datatype)).tolist()
-    if math.inf in values or -math.inf in values:
+    array = np.frombuffer(data, _dtype(tensor.datatype)).reshape(tensor.shape)
+    if np.isinf(array).any():
         raise ValueError("expected finite numbers; send NaN for a missing one")
-    return [value if value == value else None for value in values]
+    return [value if value == value else None for value in array.ravel().tolist()]
 
 
 def _strings(data: bytes) -> Iterator[str]:
@@ -164,9 +166,11 @@ def _strings(data: bytes) -> Iterator[str]:
         yield data[start:end].decode()
 
 
-def _column(values: list[Any], shape: list[int], count: int) -> list[Any]:
+def _column(values: Sequence[Any], shape: list[int], count: int) -> Sequence[Any]:
     """One value, or one list, for each row."""
-    width = math.prod(shape[1:])
+    if values and type(values[0]) is list:
+        values = [item for row in values for item in (row if type(row) is list else [row])]
+    width = shape[1] if len(shape) == 2 else 1
     if shape[0] != count:
         raise ValueError(f"has {shape[0]} rows, and the first input has {count}")
     if len(values) != count * width or not width:
@@ -184,8 +188,10 @@ def _dtype(datatype: str) -> np.dtype[Any]:
 def _write(request: InferenceRequest, reply: ScoreReply) -> Reply:
     all_binary = request.parameters is not None and request.parameters.binary_data_output
     tensors, blobs = [], []
-    for output in request.outputs or map(RequestedOutput, OUTPUTS):
-        values = list(map(attrgetter(output.name), reply.results))
+    fields = zip(*map(msgspec.structs.astuple, reply.results), strict=True)
+    columns = dict(zip(OUTPUTS, fields, strict=False))
+    for output in request.outputs or _ALL_OUTPUTS:
+        values: Sequence[Any] = columns.get(output.name, ())
         if not request.outputs and values.count(None) == len(values):
             continue
         datatype: Any = OUTPUTS[output.name]
@@ -204,7 +210,7 @@ def _write(request: InferenceRequest, reply: ScoreReply) -> Reply:
     return Reply(b"".join([text, *blobs]), headers=headers)
 
 
-def _packed(values: list[Any], datatype: str) -> bytes:
+def _packed(values: Sequence[Any], datatype: str) -> bytes:
     if datatype != "BYTES":
         return np.array(values, _dtype(datatype)).tobytes()
     return b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, values))

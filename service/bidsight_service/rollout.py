@@ -75,7 +75,8 @@ class Rollout:
 
     def _load(self) -> Model | None:
         bundle = self._watcher.poll()
-        return bundle and Model.load(bundle, debias=self._engine.model.scorer.debias)
+        debias = self._engine.model.scorer.debias
+        return None if bundle is None else Model.load(bundle, debias=debias)
 
     def _write_time(self) -> float:
         with suppress(OSError):

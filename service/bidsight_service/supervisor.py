@@ -52,11 +52,13 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listeners = _bind(settings, stack)
-        watcher = BundleWatcher(settings.bundle)
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bidsight-metrics-"))
-        settings = stack.enter_context(learning_processes(settings))
         workers = [_Worker(listener, folder) for listener in listeners]
+        # The workers start first, to import while the rest is set up, and also stop first.
+        learning = stack.enter_context(ExitStack())
         stack.callback(_stop, workers, settings)
+        watcher = BundleWatcher(settings.bundle)
+        settings = learning.enter_context(learning_processes(settings))
         _start(workers, settings, watcher)
         host, port = listeners[0].getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

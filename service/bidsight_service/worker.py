@@ -94,6 +94,7 @@ async def _serve(
 
     note_worker_start()
     gc.freeze()
+    gc.set_threshold(50_000)  # A batch's objects then die by their counts before any collection.
     pipe.send(None)
     pipe.recv()
     loop.add_reader(pipe.fileno(), stop)

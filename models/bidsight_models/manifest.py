@@ -42,11 +42,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The prices, CPM, at which the graph gives the market price's normal score."""
     kappa: float
     """The outcome's log-odds gained for each unit of that normal score."""
+    bend: tuple[float, ...] = ()
+    """Log-odds on top of that at scores from −3 to 3 in steps of 0.25; empty if there are none."""
     wins: int
     """How many wins the outcome models learned from."""
     outcome_rate: float
     """Outcomes for each win in the log."""
     win_rate: float
+    usual_shift: tuple[float, float] = (0.0, 0.0)
+    """The shifts of outcome log-odds and log price that online learning sees in the log itself."""
     segments: tuple[Segment, ...]
     outputs: dict[str, str]
     """What each output of the graph means."""

@@ -1,7 +1,7 @@
-"""What the bundle says of an auction: how the top rival bid m is spread, and how outcomes go with it.
+"""What the bundle says of an auction: how the top rival bid m is spread, and outcomes with it.
 
     P(m < price | x) = Φ(r),  with the normal score r linear in ln(price) between fixed knots
-    logit P(outcome | x, m) = base_log_odds + κ r
+    logit P(outcome | x, m) = base_log_odds + κ r + bend(r)
 
 The market price is the greater of m and the floor. Every method works on all rows at once.
 """
@@ -14,6 +14,7 @@ from scipy.special import expit, ndtr
 from bidsight_models.arrays import Floats
 
 TINY_PRICE = 1e-30
+BEND_SCORES = np.linspace(-3, 3, 25)
 TAIL = 3e-5
 """Moments leave out this share of the dearest prices: float32 can't resolve a thinner tail."""
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
@@ -33,6 +34,11 @@ def price_levels(log_knots: Floats) -> Floats:
     return levels
 
 
+def price_effect(score: Floats, kappa: float, bend: Floats | None) -> Floats:
+    """κ r + bend(r), where `bend` holds the values at `BEND_SCORES`."""
+    return kappa * score if bend is None else kappa * score + np.interp(score, BEND_SCORES, bend)
+
+
 @dataclass(frozen=True, slots=True)
 class Market:
     """The auctions of several requests, one for each row of `scores`."""
@@ -41,6 +47,7 @@ class Market:
     scores: Floats
     base_log_odds: Floats
     kappa: float
+    bend: Floats | None = None
     log_price: Floats | float = 0.0
     """How far rival bids have moved since training."""
 
@@ -95,7 +102,7 @@ class Market:
 
     def outcome_at_score(self, score: Floats) -> Floats:
         """P(outcome | x, r = score)."""
-        rate: Floats = expit(self.base_log_odds + self.kappa * score)
+        rate: Floats = expit(self.base_log_odds + price_effect(score, self.kappa, self.bend))
         return rate
 
     def outcome_below_score(self, score: Floats) -> Floats:

@@ -78,6 +78,8 @@ class Scorer:
         self.correction: Shifts | None = None
         self._graph = Graph(self.bundle.graph)
         self._log_knots = np.log(self.manifest.price_knots)
+        self._kappa = self.manifest.kappa if debias else 0.0
+        self._bend = np.array(self.manifest.bend) if debias and self.manifest.bend else None
 
     @overload
     def score(
@@ -164,8 +166,7 @@ class Scorer:
         return columns, scores
 
     def _market(self, columns: Columns, scores: Floats) -> Market:
-        kappa = self.manifest.kappa if self.debias else 0.0
-        return Market(self._log_knots, scores, columns["base_log_odds"], kappa)
+        return Market(self._log_knots, scores, columns["base_log_odds"], self._kappa, self._bend)
 
     def _columns(self, ids: Ints, terms: Terms, shifts: Floats | None) -> Columns:
         columns, scores = self._run(ids)

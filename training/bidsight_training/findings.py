@@ -10,7 +10,7 @@ MAX_CORRECTION = 10.0
 
 @dataclass(frozen=True)
 class Bias:
-    """The evidence for (κ, β): how outcomes go with rival bids, and with our own."""
+    """The evidence for κ, β and the bend: how outcomes go with rival bids, and with our own."""
 
     estimate: Floats
     covariance: Floats

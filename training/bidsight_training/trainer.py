@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 
 from bidsight_models.bundle import Bundle
@@ -10,6 +11,7 @@ from bidsight_models.durations import parse_duration
 from bidsight_models.graph import OUTPUTS
 from bidsight_models.manifest import Manifest
 from bidsight_models.scorer import Scorer
+from bidsight_training.baseline import usual_shift
 from bidsight_training.bidlog import BidLog
 from bidsight_training.checks import check_model
 from bidsight_training.config import Config, Tilt
@@ -95,6 +97,7 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         losses_known=design.losses_known,
         price_knots=tuple(np.exp(market.log_knots).tolist()),
         kappa=marginal.kappa,
+        bend=marginal.bend,
         wins=int(np.count_nonzero(log.outcome >= 0)),
         outcome_rate=rate,
         win_rate=float(np.average(log.won, weights=log.weight)),
@@ -102,9 +105,10 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         outputs=OUTPUTS,
     )
     graph = export(model, np.ascontiguousarray(traffic.ids[-1000:]))
-    bundle = Bundle.seal(manifest, tuple(log.encoder.features), graph)
+    scorer = Scorer(Bundle(manifest, tuple(log.encoder.features), graph))
+    manifest = msgspec.structs.replace(manifest, usual_shift=usual_shift(scorer, traffic, wins))
+    bundle = Bundle.seal(manifest, scorer.bundle.features, graph)
 
-    scorer = Scorer(bundle)
     scores, won = scorer.columns(traffic.ids), scorer.columns(wins.ids)
     weight = np.where(wins.outcome == 1, won["weight_positive"], won["weight_negative"])
     findings = Findings(

@@ -16,7 +16,7 @@ from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.calibration import calibrate
 from bidsight_training.estimator.effects import Effects
-from bidsight_training.estimator.evidence import MAX_ERROR, PriceTerm, weigh_evidence
+from bidsight_training.estimator.evidence import MAX_ERROR, SLOPES, PriceTerm, weigh_evidence
 from bidsight_training.estimator.interactions import InteractionNetwork, fit_interactions
 from bidsight_training.estimator.loop import Run, predict
 from bidsight_training.findings import Bias, HeldOut
@@ -104,7 +104,7 @@ def fit_outcomes(
         plain = _Regression(basis, Rows(log, 0 * wins.summaries))
         plain.fit(log.weight, added, tune=True)
         gap = _feature_gap(regression, plain.part(), wins, traffic)
-        estimate, covariance = regression.fit_term(log.weight, added, term, size=2)
+        estimate, covariance = regression.fit_term(log.weight, added, term, SLOPES)
         if covariance[0, 0] < MAX_ERROR**2:
             bias = weigh_evidence(estimate, covariance, *gap)
         if bias and bias.found:

@@ -1,76 +1,110 @@
 """The evidence of selection bias: among wins with the same features, do the dearer ones click more?
 
-    logit P(outcome | x, r, d) = s(x) + κ r + β d
+    logit P(outcome | x, r, d) = s(x) + g(r) + β d,     g(r) = κ r + Σ_k b_k step_k(r)
 
 r is the rival bid's normal score and d our own bid's standardised residual, both standard normal
-over all auctions. Where only a bound t on r is known, κ r becomes κ²/2 + ln Φ(t − κ) − ln Φ(t).
+over all auctions. The steps let g bend, as it does when rivals chase a few special users. Where
+only a bound t on r is known, g(r) becomes ln E[exp g(r) | r < t].
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import ndtr
 
 from bidsight_models.arrays import Floats
+from bidsight_models.market import BEND_SCORES
 from bidsight_training.findings import Bias
 
+KAPPA, BETA, BEND = slice(0, 1), slice(1, 2), slice(2, 6)
+SLOPES = BEND.stop
 MAX_SLOPE = 1.5
 """The cap on κ and β."""
-PRIOR_SPREAD = 0.5
-"""How large κ and β tend to be where they are not 0."""
 MAX_ERROR = 0.4
 """With a standard error above this, the log has not measured κ."""
 CLEAR_GAP = 0.05
-_PRICE_ODDS, _BID_ODDS = 0.5, 0.25
+
+_PRIOR_SPREAD = 0.5
+"""How large κ and β tend to be where they are not 0."""
+_PRICE_ODDS, _BID_ODDS, _BEND_ODDS = 0.5, 0.25, 1.0
+_STEP_CENTRES, _STEP_WIDTH, _STEP_HEIGHT = np.array([-1.5, -0.5, 0.5, 1.5]), 0.5, 0.2
 _BIDS_OF_EVIDENCE = 1000
+_EDGES = np.linspace(-8, 8, 641)
+_MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
+_MASS = np.exp(-(_MIDDLES**2) / 2)
 
 
-@dataclass(frozen=True)
+def _columns(score: Floats) -> Floats:
+    """The functions of r that each slope multiplies. β's is 0."""
+    steps = _STEP_HEIGHT * (ndtr((score - _STEP_CENTRES[:, None]) / _STEP_WIDTH) - 0.5)
+    return np.vstack([score, 0 * score, steps])
+
+
+def _below(slopes: Floats) -> tuple[Floats, Floats]:
+    """ln E[exp g(r) | r < t] and its derivatives, for t in `_EDGES[1:]`."""
+    columns = _columns(_MIDDLES)
+    tilted = _MASS * np.exp(slopes @ columns)
+    total = tilted.cumsum()
+    return np.log(total / _MASS.cumsum()), (columns * tilted).cumsum(axis=1) / total
+
+
 class PriceTerm:
-    """κ r + β d for each win, as a function of (κ, β)."""
+    """g(r) + β d for each win, as a function of the slopes (κ, β, b)."""
 
-    score: Floats
-    exact: Floats
-    residual: Floats
+    def __init__(self, score: Floats, exact: Floats, residual: Floats) -> None:
+        self.residual, self._bounded = residual, exact == 0
+        self._columns = _columns(score.clip(-5, 5))
+        self._columns[BETA] = residual
+        self._place = np.searchsorted(_MIDDLES[1:], score[self._bounded].clip(-5, 5))
 
     def __call__(self, slopes: Floats) -> tuple[Floats, Floats]:
         """The term and its derivatives."""
-        kappa, beta = slopes
-        score, bounded = self.score.clip(-5, 5), self.exact == 0
-        value, derivative = kappa * score, score.copy()
-        bound = score[bounded]
-        tilted = log_ndtr(bound - kappa)
-        value[bounded] = kappa**2 / 2 + tilted - log_ndtr(bound)
-        derivative[bounded] = kappa - np.exp(-((bound - kappa) ** 2) / 2 - tilted) / np.sqrt(
-            2 * np.pi
-        )
-        return value + beta * self.residual, np.array([derivative, self.residual])
+        value, derivatives = slopes @ self._columns, self._columns.copy()
+        below, below_derivatives = _below(slopes)
+        value[self._bounded] = below[self._place] + slopes[BETA] * self.residual[self._bounded]
+        derivatives[:, self._bounded] = below_derivatives[:, self._place]
+        derivatives[BETA] = self.residual
+        return value, derivatives
 
 
-def shrink(estimate: float, error: float, spread: float, odds: float = 1.0) -> float:
+def shrink(estimate: float, error: float, spread: float, odds: float) -> float:
     """Shrink an estimate to 0 as far as its evidence is weak.
 
     The truth is either 0 or drawn from N(0, spread²), the latter with prior `odds`. The result is
     exactly 0 while 0 is the likelier, and approaches the posterior mean as that is ruled out.
     """
     share = spread**2 / (spread**2 + error**2)
-    log_odds = np.log(odds) + (np.log1p(-share) + share * (estimate / error) ** 2) / 2
-    return float(estimate * share * np.tanh(max(log_odds, 0) / 2))
+    evidence = (np.log1p(-share) + share * (estimate / error) ** 2) / 2
+    return float(estimate * share * _trust(evidence + np.log(odds)))
+
+
+def _trust(log_odds: float) -> float:
+    return float(np.tanh(max(log_odds, 0) / 2))
 
 
 def weigh_evidence(estimate: Floats, covariance: Floats, gap: float, gap_error: float) -> Bias:
-    """Shrink β, move κ as that implies, and shrink κ.
+    """Shrink β, then the bend, then κ, each given what was decided for the ones before.
 
     Rivals who outbid us on logged traffic that the plain model underrates (the feature `gap`) are
     likely to do so on unlogged signals too. So a clear gap raises the prior odds that κ is not 0.
     """
-    kappa, beta = estimate
-    kept = shrink(beta, np.sqrt(covariance[1, 1]), PRIOR_SPREAD, _BID_ODDS)
-    along = covariance[0, 1] / covariance[1, 1]
-    variance = covariance[0, 0] - along * covariance[0, 1] * (kept == 0)
-    odds = _PRICE_ODDS * np.exp(min((gap / CLEAR_GAP) ** 2 / 2, 4))
-    kappa = shrink(kappa + along * (kept - beta), np.sqrt(variance), PRIOR_SPREAD, odds)
-    slopes = np.clip([kappa, kept], -MAX_SLOPE, MAX_SLOPE)
+    slopes, spread = estimate.copy(), covariance.copy()
+
+    def settle(part: slice, value: Floats | float) -> None:
+        along = spread[:, part] @ np.linalg.inv(spread[part, part])
+        slopes[:] += along @ (value - slopes[part])
+        spread[:] -= along @ spread[part]
+        slopes[part] = value
+
+    settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _PRIOR_SPREAD, _BID_ODDS))
+    # The bend was fitted under a standard normal prior, so this is its Bayes factor (Savage-Dickey).
+    bend, bend_spread = slopes[BEND].copy(), spread[BEND, BEND]
+    evidence = (bend @ np.linalg.solve(bend_spread, bend) + np.linalg.slogdet(bend_spread)[1]) / 2
+    settle(BEND, bend * _trust(evidence + np.log(_BEND_ODDS)))
+    if not slopes[BEND].any():
+        odds = _PRICE_ODDS * np.exp(min((gap / CLEAR_GAP) ** 2 / 2, 4))
+        slopes[KAPPA] = shrink(slopes[0], np.sqrt(spread[0, 0]), _PRIOR_SPREAD, odds)
+    slopes[:2] = slopes[:2].clip(-MAX_SLOPE, MAX_SLOPE)
     found = bool(slopes.any()) or abs(gap) > max(CLEAR_GAP, 2 * gap_error)
     return Bias(estimate, covariance, slopes, gap, gap_error, found)
 
@@ -80,6 +114,7 @@ class Marginal:
     """The model once our own bid's residual is averaged out, since a request has none."""
 
     kappa: float
+    bend: tuple[float, ...]
     log_odds: float
     """To add to s(x)."""
     score_scale: float
@@ -97,15 +132,18 @@ def marginalise(
     explain lifts the mean rate, which is exact for rare outcomes and damped for common ones.
     Bids have evidence up to their 99th percentile, or the 99.9th if the log's `rows` fill it.
     """
-    kappa, beta = bias.slopes if bias else (0.0, 0.0)
+    slopes = bias.slopes if bias else np.zeros(SLOPES)
+    kappa, beta = slopes[:2]
     mean = np.average(residual, weights=weight)
     variance = np.average((residual - mean) ** 2, weights=weight)
     scale = 1 / np.sqrt(1 + gamma**2 * variance)
     joint = (kappa + beta * gamma * variance) * scale
     unexplained = kappa**2 + beta**2 * variance - joint**2
+    bend = slopes[BEND] @ _columns(scale * BEND_SCORES)[BEND]
     reach = np.clip(1 - _BIDS_OF_EVIDENCE / rows, 0.99, 0.999)
     return Marginal(
         kappa=float(joint),
+        bend=tuple(bend.round(5).tolist()) if bend.any() else (),
         log_odds=float(beta * mean + unexplained / 2 * (1 - 2 * rate)),
         score_scale=float(scale),
         bid_quantile=float(np.quantile(residual, reach, weights=weight, method="inverted_cdf")),
@@ -121,8 +159,9 @@ def correction_interval(
     outcomes that we won. `importance` weights the wins so that they stand for all outcomes.
     """
     between = (bias.estimate + bias.slopes) / 2
-    leverage = (between[:, None] - term(between)[1]) * (1 - utility)
-    leverage[1] *= term.residual.any()
+    overall = _below(between)[1][:, -1]
+    overall[BETA] = between[BETA] * term.residual.any()
+    leverage = (overall[:, None] - term(between)[1]) * (1 - utility)
     gradient = leverage @ importance / importance.sum()
     centre = np.log(correction) + gradient @ (bias.estimate - bias.slopes)
     error = np.sqrt(gradient @ bias.covariance @ gradient + bias.gap_error**2)

@@ -117,7 +117,7 @@ class Descent:
         best, state, passes = self._loss(judged), copy.deepcopy(self._network.state_dict()), 0.0
         for stage, cut in enumerate(_RATE_CUTS):
             gain, rounds = np.inf, 0
-            while gain > tolerance and passes < _MAX_PASSES or passes < 1:
+            while (gain > tolerance and passes < _MAX_PASSES) or passes < 1:
                 self._steps(islice(batches, round_steps), self._rate * cut)
                 passes, rounds, loss = passes + round_passes, rounds + 1, self._loss(judged)
                 gain = best - loss

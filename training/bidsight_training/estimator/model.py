@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 from scipy.linalg import block_diag
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 from torch import Tensor, nn
 
 from bidsight_models.arrays import Floats
-from bidsight_models.market import TAIL, price_levels
+from bidsight_models.market import TAIL, price_effect, price_levels
 from bidsight_training.config import Statistic
 from bidsight_training.estimator import prices
 from bidsight_training.estimator.evidence import Marginal
@@ -17,7 +17,7 @@ from bidsight_training.findings import MAX_CORRECTION
 from bidsight_training.tilt import MAX_STATISTIC, FittedTilt
 
 _MAX_LOG_ODDS = 30.0
-_QUADRATURE_NODES = 7
+_QUADRATURE = np.linspace(-5.25, 5.25, 15)
 _INTERVAL = ndtri([0.05, 0.95])
 
 _NAMES = "utility not_utility won not_won support mean variance low high limit".split()  # noqa: SIM905
@@ -72,22 +72,23 @@ class PriceHead(nn.Module):
 
 
 class OutcomeHead(nn.Module):
-    """π(x) = ∫ σ(s + κ r) φ(r) dr by Gauss-Hermite quadrature, η(x) and e(x)."""
+    """π(x) = ∫ σ(s + g(r)) φ(r) dr by the trapezoid rule, η(x) and e(x)."""
 
     def __init__(self, trunk: Trunk, marginal: Marginal) -> None:
         super().__init__()
-        heads, kappa = trunk.heads, marginal.kappa
-        nodes, shares = np.polynomial.hermite_e.hermegauss(_QUADRATURE_NODES if kappa else 1)
-        # For rare outcomes logit π = s + κ²/2, so this gap is the correction, which is capped.
-        lift = kappa**2 / 2 * heads.one
+        heads, bend = trunk.heads, np.array(marginal.bend) if marginal.bend else None
+        nodes = _QUADRATURE if marginal.kappa or marginal.bend else np.zeros(1)
+        effect, shares = price_effect(nodes, marginal.kappa, bend), softmax(-(nodes**2) / 2)
+        # For rare outcomes logit π = s + lift, so this gap is the correction, which is capped.
+        lift = np.log(shares @ np.exp(effect)) * heads.one
         self.gap = head(heads.base + marginal.log_odds * heads.one + lift - heads.won)
         self.uncorrected = head(heads.won - lift)
-        rates = np.hstack([heads.won - lift + kappa * nodes * heads.one, heads.won])
+        rates = np.hstack([heads.won - lift + effect * heads.one, heads.won])
         self.log_odds = head(-rates, rates, -heads.summaries[:, [prices.SUPPORT]])
         corrected = np.append(np.ones(len(nodes)), 0)
         self.signs = tensor(np.concatenate([-corrected, corrected, [0]])[None])
         self.polarity = tensor(np.append(np.repeat([-1.0, 1.0], len(corrected)), 0))
-        mixing = block_diag(*[shares[:, None] / shares.sum(), 1] * 2, 1)
+        mixing = block_diag(*[shares[:, None], 1] * 2, 1)
         self.mixing = Affine(mixing[:, [0, 2, 1, 3, 4]])
 
     def forward(self, activations: Tensor) -> tuple[Tensor, Tensor]:

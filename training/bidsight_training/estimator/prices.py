@@ -2,7 +2,7 @@
 
 At each knot t_j of the log price, the normal score of the rival bid is
 
-    r_j = bend((H_j(x) − location(x)) / scale(x)),    H_j = Σ_{i<j} (t_{i+1} − t_i) exp(stretch_i(x))
+    r_j = bend((H_j(x) − location(x)) / scale(x)),  H_j = Σ_{i<j} (t_{i+1} − t_i) exp(stretch_i(x))
 
 and between knots it is linear. With no stretch and no bend the price is log-normal; stretching a
 gap puts a lump there, and the bend skews the distribution. Where our bid may have used a signal

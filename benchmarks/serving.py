@@ -142,7 +142,7 @@ def measure_cpu(server: Server, case: Case, seconds: int) -> tuple[float, float]
 
 
 def cpu_table(servers: list[Server], cases: list[Case], rounds: int, seconds: int) -> dict:
-    """Print each server's median cost at its best setting. Return the speeds, by server and case."""
+    """Print each server's median cost at its best setting, and return the requests a second."""
     names = list(dict.fromkeys(server.name for server in servers))
     print("\nServer CPU µs for each request (requests a second); cases are rows x connections\n")
     _print_head(["case", *names])

@@ -174,12 +174,14 @@ def _add_monitoring(
     app: FastAPI, document: Document, engine: Engine, rollout: Rollout, stopping: asyncio.Event
 ) -> None:
     @app.get("/v2/health/live")
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz")
     async def live() -> Response:
         """Whether the worker answers at all."""
         return _json({"live": True})
 
     @app.get("/v2/health/ready", **document.operation(refusals=(503,)))
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", **document.operation(refusals=(503,)))
     async def ready() -> Response:
         """Whether to send traffic here. Redis has no bearing on it."""

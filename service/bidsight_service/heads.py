@@ -12,6 +12,8 @@ from bidsight_models.schema import Amount
 from bidsight_service.settings import Settings
 from bidsight_service.wire import HttpError, check_size
 
+MAX_HEAD = 65_536
+HEAD_TOO_LONG = f"headers: over the limit of {MAX_HEAD} bytes"
 TIMEOUT_HEADER = "bidsight-timeout-ms"
 JSON_LENGTH_HEADER = "inference-header-content-length"
 
@@ -41,6 +43,8 @@ def check_token(headers: Mapping[bytes, bytes], settings: Settings) -> None:
 def admit(headers: Mapping[bytes, bytes], query: bytes, settings: Settings) -> Head:
     """Check a request before its body is read. Header names are in lower case."""
     check_token(headers, settings)
+    if sum(map(len, [query, *headers, *headers.values()])) > MAX_HEAD:
+        raise HttpError(431, HEAD_TOO_LONG)
     check_size(int(headers.get(b"content-length", 0)), settings.max_body)
     encoding = headers.get(b"content-encoding", b"").lower()
     if encoding not in (b"", b"identity", b"gzip", b"deflate"):

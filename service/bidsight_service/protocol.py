@@ -17,11 +17,10 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from bidsight_models.errors import BidsightError
 from bidsight_service.engine import Engine, refuse
 from bidsight_service.formats import Format
-from bidsight_service.heads import Head, admit
+from bidsight_service.heads import HEAD_TOO_LONG, MAX_HEAD, Head, admit
 from bidsight_service.settings import Settings
 from bidsight_service.wire import Headers, HttpError, Reply
 
-MAX_HEAD = 65_536
 _MAX_DIRECT_HEAD = 4096
 _CLOSE: Headers = (("connection", "close"),)
 
@@ -51,7 +50,7 @@ class GuardedProtocol(HttpToolsProtocol):
         self._head_room -= len(data)
         super().data_received(data)
         if self._head_room < 0:
-            self._end(431, f"headers: over the limit of {MAX_HEAD} bytes")
+            self._end(431, HEAD_TOO_LONG)
 
     def on_message_begin(self) -> None:
         self._began = self._heard

@@ -1,5 +1,6 @@
 """The options of `bidsight serve` and `bidsight learn`. Each is also a `BIDSIGHT_*` variable."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -65,6 +66,13 @@ class Settings(BaseSettings):
             return parse_duration(value) if isinstance(value, str) else value
         except InputError as error:
             raise ValueError(error) from None
+
+    @field_validator("token")
+    @classmethod
+    def _usable(cls, token: SecretStr | None) -> SecretStr | None:
+        if token is not None and not re.fullmatch(r"[!-~]+", token.get_secret_value()):
+            raise ValueError("expected ASCII characters, with no space or line break")
+        return token
 
     @classmethod
     def load(cls, **options: Any) -> Self:

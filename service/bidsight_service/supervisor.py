@@ -63,18 +63,28 @@ def serve(settings: Settings) -> None:
         host, port = listeners[0].getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         logger.info("Serving model %s on %s (see /docs)", watcher.bundle.manifest.version, url)
-        while True:
-            time.sleep(POLL_INTERVAL)
-            # The last good bundle is kept here, so a worker can restart while the path is bad.
-            with suppress(BundleError):
-                watcher.poll()
-            for index, worker in enumerate(workers):
-                if worker.process.poll() is not None:
-                    workers[index] = _successor(worker, folder)
-                    try:
-                        _start([workers[index]], settings, watcher)
-                    except ServiceError as error:
-                        logger.error("%s", error)
+        _keep_running(workers, settings, watcher, folder)
+
+
+def _keep_running(
+    workers: list[_Worker], settings: Settings, watcher: BundleWatcher, metrics_folder: str
+) -> None:
+    """Replace dead workers. Bundles are held here, so that works even while the path is bad."""
+    previous = watcher.bundle
+    while True:
+        time.sleep(POLL_INTERVAL)
+        with suppress(Exception):  # The workers report what is wrong with a bundle.
+            current = watcher.bundle
+            previous = current if watcher.poll() else previous
+        for index, worker in enumerate(workers):
+            if worker.process.poll() is not None:
+                workers[index] = _successor(worker, metrics_folder)
+                try:
+                    _start([workers[index]], settings, watcher)
+                except BundleError as error:  # Its checksums are right, but it doesn't run.
+                    watcher.bundle, watcher.refusal = previous, str(error)
+                except ServiceError as error:
+                    logger.error("%s", error)
 
 
 def _bind(settings: Settings, stack: ExitStack) -> list[socket.socket]:
@@ -119,7 +129,7 @@ def _start(workers: list[_Worker], settings: Settings, watcher: BundleWatcher) -
             worker.pipe.send((settings, watcher))
         for worker in workers:
             if failure := worker.pipe.recv():
-                raise ServiceError(failure)
+                raise BundleError(failure)
         for worker in workers:
             worker.listener.listen(BACKLOG)
             worker.pipe.send(None)
@@ -142,6 +152,7 @@ def _stop(workers: list[_Worker], settings: Settings) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     for worker in workers:
+        worker.process.terminate()
         worker.pipe.close()
         worker.listener.close()
     deadline = time.monotonic() + settings.drain + settings.read_timeout + 10

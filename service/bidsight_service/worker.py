@@ -1,8 +1,8 @@
 """One worker process. The supervisor starts it as `python -m` with a pipe and a socket.
 
 Over the pipe come the settings and the bundle; back goes None, or the reason why the model can't
-be loaded; then comes the word to listen. When the pipe closes, because the supervisor is stopping
-or was killed, the worker drains and exits.
+be loaded; then comes the word to listen. SIGTERM makes the worker drain. If the pipe closes
+without it, the supervisor was killed, and the worker only finishes the requests under way.
 """
 
 import asyncio
@@ -90,7 +90,9 @@ async def _serve(
 
     def stop() -> None:
         loop.remove_reader(pipe.fileno())
-        server.should_exit = True
+        if not server.should_exit:
+            config.timeout_lame_duck = 0  # Free the port for whatever replaces the supervisor.
+            server.should_exit = True
 
     note_worker_start()
     gc.freeze()

@@ -74,6 +74,12 @@ def test_a_matrix_is_a_padded_list_for_each_row():
     assert _column(["a", "b", "c", "", "", ""], [3, 2], 3) == [["a", "b"], ["c"], []]
 
 
+@pytest.mark.parametrize("shape", [(10_001, 1), (2, 2**19 + 1)])
+def test_tensors_past_the_limits_are_refused(client, shape):
+    with pytest.raises(InferenceServerException, match="inputs: over the limit"):
+        client.infer("bidsight", [tensor("tags", np.zeros(shape, np.int8))])
+
+
 def test_a_bad_value_raises_in_the_client(client):
     with pytest.raises(InferenceServerException, match=r"requests\[1\].bid: expected"):
         client.infer("bidsight", [tensor("bid", [1.0, -1.0])])
@@ -83,6 +89,7 @@ def test_a_bad_value_raises_in_the_client(client):
     ("changes", "tail", "message"),
     [
         ({"shape": [3]}, b"", "inputs.bid: has 3 rows, and the first input has 2"),
+        ({"data": [[1], [2, 3]]}, b"", "inputs.bid: 3 values don't fill the shape [2]"),
         ({"data": [1]}, b"", "inputs.bid: 1 values don't fill the shape [2]"),
         ({"datatype": "FP8"}, b"", "inputs[1].datatype: invalid"),
         ({"parameters": {"binary_data_size": 16}}, b"\0" * 15, "inputs.bid: "),

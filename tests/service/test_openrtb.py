@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bidsight_models.openrtb import Flattener
-from tests.service.harness import assert_same_scores
+from tests.service.harness import assert_same_scores, serve, wait_for
 
 SAMPLES = sorted((Path(__file__).parents[3] / "shared/data/openrtb").glob("*/*.json"))
 NO_TMAX = {"tmax": 0}  # A busy test machine may hold a request for longer than an exchange waits.
@@ -40,6 +40,17 @@ def test_a_compressed_request_scores_as_it_does_on_the_plain_route(service, samp
     terms = {"floor": 0.3, "bid": 1.2, "value": 0.2, "auction": "first"}
     plain = [{"id": f"x:r:{i}", "features": row, **terms} for i, row in enumerate(rows)]
     assert_same_scores(reply.json()["results"], service.score(plain))
+
+
+def test_test_traffic_is_scored_but_not_learned_from(bundle_path):
+    with serve(bundle_path, "--attribution-window", "0.2s") as service:
+        wins = []
+        for test in (1, "1", 0):
+            request = {"id": f"r{len(wins)}", "test": test, "imp": [{"id": "1"}]}
+            (result,) = service.client.post("/v1/openrtb", json=request).json()["results"]
+            wins.append({"id": result["id"], "type": "win", "bid": 2, "price": 1})
+        service.client.post("/v1/events", json={"events": wins}).raise_for_status()
+        assert wait_for(lambda: service.status()["online"]["wins"]) == 1
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ def test_a_connection_outlives_refusals_and_other_routes(connection):
         (post(body_for("a"), TOKEN, "Bidsight-Timeout-Ms: soon"), 400),
         (post(body_for("a"), TOKEN, "Bidsight-Timeout-Ms: 60000"), 200),
         (post(gzip.compress(body_for("a")), TOKEN, "Content-Encoding: gzip"), 200),
+        (post(body_for("a"), TOKEN, "Padding: " + "x" * 8000), 200),
         (post(body_for("a"), TOKEN, path="/v1/scores"), 404),
         (b"GET /v1/score HTTP/1.1\r\n\r\n", 405),
         (score("a"), 200),

@@ -32,6 +32,7 @@ def refusal(*arguments, **env):
 def test_it_says_why_it_cannot_start(bundle_path, tmp_path):
     assert "--workers (or BIDSIGHT_WORKERS)" in refusal(bundle_path, BIDSIGHT_WORKERS="many")
     assert "BIDSIGHT_TOKEN" in refusal(bundle_path, "--host", "0.0.0.0")
+    assert "--token" in refusal(bundle_path, "--token", "")
     assert "is not a bundle" in refusal(BIDSIGHT_BUNDLE=str(tmp_path))
     bundle = Bundle.read(bundle_path)
     Bundle.seal(bundle.manifest, bundle.features, b"no graph").write(tmp_path / "bundle")
@@ -81,7 +82,9 @@ def test_workers_share_the_load_and_a_dead_one_is_replaced(pair):
     assert min(score_on_many_connections()) >= 12
     wait_for(lambda: service.metric("bidsight_scored_rows_total") == 64)
 
-    (path / "model.onnx").write_bytes(b"damaged meanwhile")
+    good = Bundle.read(path)
+    Bundle.seal(good.manifest, good.features, b"no graph").write(path)
+    wait_for(lambda: service.metric("bidsight_bundle_refused"))
     victim = service.workers()[0]
     victim.kill()
     wait_for(lambda: not victim.is_running())
@@ -113,7 +116,7 @@ def test_sigterm_drains(bundle_path, sample_requests):
 
 
 def test_killing_the_supervisor_leaves_nothing_behind(bundle_path):
-    with serve(bundle_path) as service:
+    with serve(bundle_path, "--drain", 600) as service:
         metrics_folder = service.workers()[0].environ()["PROMETHEUS_MULTIPROC_DIR"]
         family = psutil.Process(service.process.pid).children(recursive=True)
         assert len(family) >= 3

@@ -18,6 +18,8 @@ from bidsight_models.features import Kind
 from bidsight_service.learning.entries import Decision, Layout
 from bidsight_service.learning.join import WIN, Join
 
+_ROLES = {"id", "timestamp", "bid", "won", "price", "floor", "auction", "outcome"}
+
 
 class Resolved(NamedTuple):
     """Auctions in the order of their decisions."""
@@ -42,7 +44,6 @@ class Resolved(NamedTuple):
         """In the columns of a bid log."""
         roles = pl.DataFrame(
             {
-                "id": [str(decision.id) for _, decisions in self.runs for decision in decisions],
                 "timestamp": (self.time * 1e3).round().astype("datetime64[ms]"),
                 "bid": self.bid,
                 "won": self.won,
@@ -55,9 +56,7 @@ class Resolved(NamedTuple):
         ).with_columns(
             pl.col("timestamp").dt.replace_time_zone("UTC"), pl.when("won").then("outcome")
         )
-        features = pl.concat([_features(*run) for run in self.runs], how="diagonal_relaxed")
-        clashes = {name: f"feature_{name}" for name in roles.columns}
-        return roles.hstack(features.rename(clashes, strict=False))
+        return pl.concat([_columns(*run) for run in self.runs], how="diagonal").hstack(roles)
 
 
 def resolve(join: Join, rows: Ints) -> Resolved:
@@ -121,10 +120,13 @@ def _readable(encoder: Encoder, values: Sequence[Any]) -> list[Any]:
     return readable
 
 
-def _features(layout: Layout, decisions: Sequence[Decision]) -> pl.DataFrame:
-    columns = zip(*[decision.values for decision in decisions], strict=True)
-    named = zip(layout.features, columns, strict=True)
-    return pl.DataFrame({name: _text(kind, values) for (name, kind), values in named})
+def _columns(layout: Layout, decisions: Sequence[Decision]) -> pl.DataFrame:
+    columns = {"id": pl.Series([str(decision.id) for decision in decisions])}
+    values = list(chain.from_iterable([decision.values for decision in decisions]))
+    for i, (name, kind) in enumerate(layout.features):
+        column = f"feature_{name}" if name in _ROLES else name
+        columns[column] = _text(kind, values[i :: len(layout.features)])
+    return pl.DataFrame(columns)
 
 
 def _text(kind: Kind, values: Sequence[Any]) -> pl.Series:

@@ -7,7 +7,7 @@ from uuid import uuid4
 import polars as pl
 
 from bidsight_models.tables import JOINED_LOG_KEY, JOINED_LOG_VERSION
-from bidsight_service.learning.supervise import state_folder
+from bidsight_service.learning.needs import state_folder
 from bidsight_service.settings import Settings
 
 MAX_ROWS = 500_000

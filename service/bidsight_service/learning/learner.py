@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 from bidsight_models.errors import BidsightError, BundleError, InputError
 from bidsight_models.online import OnlineModel
 from bidsight_models.scorer import Scorer
+from bidsight_service.learning.needs import check_url, state_folder
 from bidsight_service.learning.progress import Published, model_name
 from bidsight_service.learning.shard import Shard, Superseded
-from bidsight_service.learning.store import FAILURES, Store, check_url
-from bidsight_service.learning.supervise import state_folder
+from bidsight_service.learning.store import FAILURES, Store
 from bidsight_service.logs import configure_logging
 from bidsight_service.settings import Settings
 from bidsight_service.watcher import POLL_INTERVAL, BundleWatcher
@@ -51,6 +51,7 @@ class Learner:
         try:
             while not stop.is_set():
                 due = await self.round()
+                gc.collect()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), due - time.monotonic())
             await self.round(last=True)
@@ -135,10 +136,13 @@ def learn(settings: Settings) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await Learner(settings).run(stop)
+        learner = Learner(settings)
+        # Collecting in the midst of a round, among its many records, would add a third to its cost.
+        gc.freeze()
+        gc.disable()
+        await learner.run(stop)
 
     configure_logging()
-    gc.freeze()
     asyncio.run(main())
 
 

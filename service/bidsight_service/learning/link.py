@@ -16,6 +16,7 @@ from bidsight_models.scorer import Prepared, Scorer
 from bidsight_service.learning import status
 from bidsight_service.learning.entries import Decision, Layout
 from bidsight_service.learning.events import MAX_EVENTS, Event, EventBatch
+from bidsight_service.learning.needs import NO_LEARNER, NO_REDIS
 from bidsight_service.learning.notices import read_notice
 from bidsight_service.learning.outbox import ENTRY_ROWS, Outbox
 from bidsight_service.learning.progress import Published, model_name
@@ -104,9 +105,7 @@ class Link:
 
     async def status(self) -> dict[str, Any]:
         """The `online` part of `/v1/status`."""
-        fault = (
-            await self._check() if self._outboxes else {"state": "off", "reason": status.NO_REDIS}
-        )
+        fault = await self._check() if self._outboxes else {"state": "off", "reason": NO_REDIS}
         current = self._current()
         return {
             "state": "learning",
@@ -122,7 +121,7 @@ class Link:
 
     async def _send(self, events: Sequence[Event]) -> None:
         if not self._outboxes:
-            raise HttpError(503, status.NO_REDIS)
+            raise HttpError(503, NO_REDIS)
         if len(self._outboxes) == 1:
             await self._outboxes[0].send(events)
             return
@@ -143,7 +142,7 @@ class Link:
         if all(report.has_learner for report in self._reports):
             self._learner_due = 0
         elif time.monotonic() > self._learner_due:
-            return {"state": "no_learner", "reason": status.NO_LEARNER}
+            return {"state": "no_learner", "reason": NO_LEARNER}
         if self._published and not self._current() and time.monotonic() > self._model_due:
             reason = f"The learner has model {self._published.model}. Give it this one."
             return {"state": "no_learner", "reason": reason}

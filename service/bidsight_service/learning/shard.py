@@ -9,6 +9,7 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 from uuid import uuid4
@@ -19,18 +20,27 @@ import polars as pl
 from bidsight_models.errors import InputError
 from bidsight_models.online import OnlineModel
 from bidsight_models.scorer import Scorer
-from bidsight_service.learning.auctions import resolve
+from bidsight_service.learning.auctions import Resolved, resolve
 from bidsight_service.learning.entries import ROW_BYTES, unpack
 from bidsight_service.learning.join import Join, Settled
 from bidsight_service.learning.joined import MAX_ROWS, JoinedLog
 from bidsight_service.learning.progress import Learned, Progress, model_name
-from bidsight_service.learning.store import LEASE, MAX_DEAD_LETTERS, Commit, Entry, Lease, Store
+from bidsight_service.learning.store import (
+    FAILURES,
+    LEASE,
+    MAX_DEAD_LETTERS,
+    Commit,
+    Entry,
+    Lease,
+    Store,
+)
 from bidsight_service.learning.waits import Waits
 from bidsight_service.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 READ_AT_ONCE = 500
+ROWS_AT_ONCE = 8192
 MODELS_KEPT = 3
 """A rollback to one of the last few models finds its corrections again."""
 
@@ -64,6 +74,7 @@ class Shard:
         self._entries = self._size = 0
         self._next = Commit(name="", follows="")
         self._unsaved = False
+        self._renewed = time.monotonic()
         self._in_doubt: tuple[Commit, dict[str, bytes]] | None = None
 
     async def resume(self, lease: Lease, before: "Shard | None" = None) -> None:
@@ -73,9 +84,8 @@ class Shard:
         if before and not lease.commit and before.scorer is self.scorer:
             self.model, progress.learned = before.model, before.progress.learned
             self._unsaved = True
-        while not await self._absorb_until(progress.position, time.monotonic() + LEASE / 4):
-            await self._renew()
-        self._settle(progress.clock)
+        await self._absorb_until(progress.position)
+        await self._settle(progress.clock)
         self._join.counts = Counter(progress.counts)
         self._position = progress.position
         self._next = Commit(name=uuid4().hex, follows=lease.commit)
@@ -93,7 +103,7 @@ class Shard:
         if not epochs or epochs[-1][1] != self._wanted_waits():
             epochs.append((self._join.clock + 1, self._wanted_waits()))
         if await self._absorb_until(str(now * 1000 - 1), started + seconds):
-            self._settle(now, started + seconds)
+            await self._settle(now, started + seconds)
         return started + self._join.clock + 1 - lease.now
 
     async def commit(self, *, flush: bool = False) -> None:
@@ -112,18 +122,26 @@ class Shard:
         return Waits.of(window, self._settings.bid_expiry)
 
     async def _renew(self) -> Lease:
+        self._renewed = time.monotonic()
         if lease := await self._store.lease(self._number):
             return lease
         raise Superseded
 
-    async def _absorb_until(self, last: str, deadline: float) -> bool:
+    async def _hold_on(self) -> None:
+        """Keep the lease through long work, lest two learners forever take it from each other."""
+        if time.monotonic() > self._renewed + LEASE / 3:
+            with suppress(*FAILURES):
+                await self._renew()
+
+    async def _absorb_until(self, last: str, deadline: float = np.inf) -> bool:
         """Read up to an entry, settling on the way, or return False when the time is up."""
         while self._position != last:
             entries = await self._store.read(self._number, self._position, last, READ_AT_ONCE)
             for tick, group in groupby(entries, _tick):
-                if not self._settle(tick - 1, deadline):
+                if not await self._settle(tick - 1, deadline):
                     return False
                 self._absorb(tick, list(group))
+                await self._hold_on()
                 if time.monotonic() > deadline:
                     return False
             if len(entries) < READ_AT_ONCE:
@@ -166,39 +184,47 @@ class Shard:
         span = _Span(tick, self._position, len(entries), size, join.table.end, join.entries)
         self._spans.append(span)
 
-    def _settle(self, until: int, deadline: float = np.inf) -> bool:
+    async def _settle(self, until: int, deadline: float = np.inf) -> bool:
         """Bring the clock to `until`, or return False when the time for this step is up."""
-        while settled := self._join.settle(until):
-            if self._join.clock > self.progress.logged:
-                self._use(settled, learn=self._join.clock > self.progress.clock)
+        join, progress = self._join, self.progress
+        while settled := join.settle(until):
+            if join.clock <= progress.logged:
+                continue
+            rows = np.unique(np.concatenate([settled.priced, settled.closed, settled.filed]))
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                self._use(resolve(join, rows[start : start + ROWS_AT_ONCE]), settled)
+                await self._hold_on()
+            if join.clock > progress.clock:
+                self.model.note_late(settled.late.tolist())
+                self._unsaved = True
             if time.monotonic() > deadline:
                 return False
         return True
 
-    def _use(self, settled: Settled, *, learn: bool) -> None:
-        join = self._join
-        rows = np.unique(np.concatenate([settled.priced, settled.closed, settled.filed]))
-        if len(rows):
-            resolved = resolve(join, rows)
-            priced, closed, filed = (np.isin(resolved.rows, part) for part in settled[:3])
-            no_bid = np.isnan(resolved.bid)
-            join.counts["no_bid"] += int((no_bid & (closed | filed)).sum())
-            self._log.add(resolved.log().filter(pl.Series((closed | filed) & ~no_bid)))
-            if learn:
-                auctions = resolved.encode(self.scorer.encoder)
-                shifts = self.model.learn_prices(auctions.take(priced), resolved.won[priced])
-                join.table.set("log_price", resolved.rows[priced], shifts)
-                shifts = join.table.get("log_price", resolved.rows[closed])
-                self.model.learn_outcomes(auctions.take(closed), resolved.outcome[closed], shifts)
-                wins, outcomes = int(closed.sum()), int(resolved.outcome[closed].sum())
-                learned = self.progress.learned[model_name(self.scorer)]
-                learned.wins += wins
-                learned.outcomes += outcomes
-                join.counts.update(learned_win=wins, learned_outcome=outcomes)
-                join.counts.update(learned_loss=int((priced & ~resolved.won & ~no_bid).sum()))
-        if learn and len(settled.late):
-            self.model.note_late(settled.late.tolist())
-        self._unsaved |= learn
+    def _use(self, resolved: Resolved, settled: Settled) -> None:
+        """Add auctions to the joined log, and learn from them unless that was done before."""
+        join, won = self._join, resolved.won
+        priced, closed, filed = (np.isin(resolved.rows, rows) for rows in settled[:3])
+        no_bid = np.isnan(resolved.bid)
+        self._log.add(resolved.log().filter(pl.Series((closed | filed) & ~no_bid)))
+        if join.clock <= self.progress.clock:
+            return
+        auctions = resolved.encode(self.scorer.encoder)
+        shifts = self.model.learn_prices(auctions.take(priced), won[priced])
+        join.table.set("log_price", resolved.rows[priced], shifts)
+        shifts = join.table.get("log_price", resolved.rows[closed])
+        self.model.learn_outcomes(auctions.take(closed), resolved.outcome[closed], shifts)
+
+        wins, outcomes = int(closed.sum()), int(resolved.outcome[closed].sum())
+        learned = self.progress.learned[model_name(self.scorer)]
+        learned.wins += wins
+        learned.outcomes += outcomes
+        join.counts.update(
+            learned_win=wins,
+            learned_outcome=outcomes,
+            learned_loss=int((priced & ~won & ~no_bid).sum()),
+            no_bid=int(((closed | filed) & no_bid).sum()),
+        )
 
     def _forget(self) -> None:
         """Let go of the entries that can change neither the model nor the joined log any more."""

@@ -10,15 +10,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from bidsight_service.learning.progress import Learned
 from bidsight_service.learning.store import Report
 
-NO_REDIS = (
-    "Online learning is off, because there is no Redis. To turn it on, put redis-server or "
-    "valkey-server on PATH, or give --redis URL."
-)
-NO_LEARNER = (
-    "No learner is active, so events wait in Redis. Run `bidsight learn` with the same --redis, "
-    "--namespace and --shards."
-)
-
 _COUNTED = {
     "received": ("decision", "bid", "win", "loss", "outcome"),
     "discarded": (

@@ -7,12 +7,10 @@ from uuid import uuid4
 
 import msgspec
 from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError
 
-from bidsight_models.errors import InputError
 from bidsight_service.learning.entries import DECISIONS, Packed
 from bidsight_service.learning.progress import Progress, Published, load
 from bidsight_service.settings import Settings
@@ -116,20 +114,6 @@ class Report(NamedTuple):
     progress: Progress
     unread_events: int
     memory: int
-
-
-def check_url(settings: Settings) -> None:
-    """Refuse a URL that can never work, without quoting the password in it."""
-    try:
-        if settings.redis and not {"host", "path"} & set(
-            parse_url(settings.redis.get_secret_value())
-        ):
-            raise ValueError
-    except ValueError:
-        raise InputError(
-            "--redis (or BIDSIGHT_REDIS): expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], "
-            "rediss://... or unix://PATH, with special characters percent-encoded"
-        ) from None
 
 
 class Store:

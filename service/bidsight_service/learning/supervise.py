@@ -21,8 +21,7 @@ from urllib.parse import quote
 from pydantic import SecretStr
 
 from bidsight_models.errors import ServiceError
-from bidsight_service.learning.status import NO_REDIS
-from bidsight_service.learning.store import check_url
+from bidsight_service.learning.needs import NO_REDIS, check_url, state_folder
 from bidsight_service.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -57,18 +56,6 @@ def learning_processes(settings: Settings) -> Iterator[Settings]:
             stdin = pickle.dumps(settings)
             stack.enter_context(_kept("The learner", command, stdin, env={**threads, **os.environ}))
         yield settings
-
-
-def state_folder(settings: Settings, *parts: str) -> Path:
-    """Create a folder under `--state`, or say why it can't be used."""
-    folder = settings.state.joinpath(*parts).absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise PermissionError("permission denied")
-    except OSError as error:
-        raise ServiceError(f"Can't write to {folder}: {error}. Choose another --state.") from None
-    return folder
 
 
 def _start_private_redis(settings: Settings, stack: ExitStack) -> str | None:

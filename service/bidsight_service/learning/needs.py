@@ -1,0 +1,44 @@
+"""What learning needs from its surroundings, and what the user is told when it is not there."""
+
+import os
+from pathlib import Path
+
+from redis.connection import parse_url
+
+from bidsight_models.errors import InputError, ServiceError
+from bidsight_service.settings import Settings
+
+NO_REDIS = (
+    "Online learning is off, because there is no Redis. To turn it on, put redis-server or "
+    "valkey-server on PATH, or give --redis URL."
+)
+NO_LEARNER = (
+    "No learner is active, so events wait in Redis. Run `bidsight learn` with the same --redis, "
+    "--namespace and --shards."
+)
+
+
+def check_url(settings: Settings) -> None:
+    """Refuse a URL that can never work, without quoting the password in it."""
+    try:
+        if settings.redis and not {"host", "path"} & set(
+            parse_url(settings.redis.get_secret_value())
+        ):
+            raise ValueError
+    except ValueError:
+        raise InputError(
+            "--redis (or BIDSIGHT_REDIS): expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], "
+            "rediss://... or unix://PATH, with special characters percent-encoded"
+        ) from None
+
+
+def state_folder(settings: Settings, *parts: str) -> Path:
+    """Create a folder under `--state`, or say why it can't be used."""
+    folder = settings.state.joinpath(*parts).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise PermissionError("permission denied")
+    except OSError as error:
+        raise ServiceError(f"Can't write to {folder}: {error}. Choose another --state.") from None
+    return folder

@@ -6,7 +6,7 @@
 The market price is the greater of m and the floor. Every method works on all rows at once.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -30,7 +30,8 @@ def price_levels(log_knots: Floats) -> Floats:
     knot, which keeps the moments finite although the upper tail is never seen.
     """
     middles = (log_knots[1:] + log_knots[:-1]) / 2
-    levels: Floats = np.exp(middles.clip(log_knots[1], log_knots[-2]))
+    middles[0], middles[-1] = log_knots[1], log_knots[-2]
+    levels: Floats = np.exp(middles)
     return levels
 
 
@@ -53,9 +54,8 @@ class Market:
 
     def shifted(self, log_odds: Floats, log_price: Floats) -> "Market":
         """The market with outcome odds times exp(`log_odds`) and prices times exp(`log_price`)."""
-        return replace(
-            self, base_log_odds=self.base_log_odds + log_odds, log_price=self.log_price + log_price
-        )
+        odds, price = self.base_log_odds + log_odds, self.log_price + log_price
+        return Market(self.log_knots, self.scores, odds, self.kappa, self.bend, price)
 
     def normal_score(self, price: Floats) -> Floats:
         """r for one price a row, or for a `[prices, rows]` array."""
@@ -115,8 +115,9 @@ class Market:
 
     def moments(self, floor: Floats) -> tuple[Floats, Floats]:
         """The mean and standard deviation of the market price, max(m, floor)."""
-        below = np.minimum(ndtr(self.scores[:, 1:-1], dtype=np.float64) + TAIL, 1)
-        mass = np.diff(below, prepend=0, append=1)
+        below = np.minimum(ndtr(self.scores, dtype=np.float64) + TAIL, 1)
+        below[:, 0], below[:, -1] = 0, 1
+        mass = below[:, 1:] - below[:, :-1]
         levels = np.multiply.outer(np.exp(self.log_price), price_levels(self.log_knots))
         prices = np.maximum(levels, floor[:, None])
         mean = np.vecdot(mass, prices)

@@ -1,13 +1,15 @@
 """From requests to scores. Python, the command line and HTTP all come through here."""
 
 import os
-from collections.abc import Mapping, Sequence
-from itertools import chain, repeat
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from operator import gt
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 
 import msgspec
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from bidsight_models.arrays import Floats, Ints
 from bidsight_models.bidding import best_bid
@@ -26,8 +28,12 @@ Columns = dict[str, np.typing.NDArray[Any]]
 """Result fields by name. NaN stands for null, and a field that is null throughout is left out."""
 
 _PRICES = ("price_mean", "price_std", "price_low", "price_high")
-_NULLABLE = {"win_probability", "utility_at_bid", "best_bid", "expected_surplus"}
-_ARRAY_FIELDS = ScoreResult.__struct_fields__[2:]
+_ASKED = ("win_probability", "utility_at_bid", "best_bid", "expected_surplus")
+_ROW = {name: row for row, name in enumerate(SUMMARY)}
+"""Each NumPy call costs as much as decoding a request, so the summary is kept as one table."""
+# The log's evidence is about prices relative to the market, so its limit moves with them.
+_MOVES = np.array([[0.0, name in (*_PRICES, "bid_limit")] for name in SUMMARY])
+"""What the two shifts add to the logarithm of each row of the table."""
 
 
 class Shifts(Protocol):
@@ -48,7 +54,7 @@ class Terms(NamedTuple):
     """1 or 0. By default, as in the bundle's log."""
 
 
-class Prepared(NamedTuple):
+class Prepared(msgspec.Struct, gc=False):
     """Requests that have been checked and encoded, so that answering them can't fail."""
 
     requests: Sequence[ScoreRequest]
@@ -56,12 +62,13 @@ class Prepared(NamedTuple):
     ids: list[int]
 
 
-class Answers(NamedTuple):
+class Answers(msgspec.Struct, gc=False):
     """The results of a batch in order, and the arrays behind them."""
 
     results: list[ScoreResult]
     ids: Ints
-    columns: Columns
+    table: Floats
+    """A row for each name in `SUMMARY`, and a column for each result."""
     shifts: Floats | None
 
 
@@ -130,77 +137,88 @@ class Scorer:
 
     def answer(self, batch: Sequence[Prepared]) -> Answers:
         """Score all prepared requests in one run of the graph."""
-        requests = [request for part in batch for request in part.requests]
-        slots = self.encoder.slots
-        flat = chain.from_iterable([part.ids for part in batch])
-        ids = np.fromiter(flat, np.int32, len(requests) * slots).reshape(-1, slots)
+        requests: list[ScoreRequest] = []
+        flat: list[int] = []
+        for part in batch:
+            requests += part.requests
+            flat += part.ids
+        shape = len(requests), self.encoder.slots
+        ids: Ints = np.ndarray(shape, np.int32, struct.pack(f"{len(flat)}i", *flat))
         if not requests:
-            return Answers([], ids, {}, None)
-        shifts = self._shifts(ids)
-        columns = self._columns(ids, self._terms(requests), shifts)
-        fields = [_listed(columns, name) for name in _ARRAY_FIELDS]
-        names = [request.id for request in requests]
-        results = list(map(ScoreResult, names, repeat(self.debiased), *fields))
-        return Answers(results, ids, columns, shifts)
+            return Answers([], ids, np.empty((len(SUMMARY), 0)), None)
+        table, asked, shifts = self._evaluate(ids, self._terms(requests))
+        # The table begins with ScoreResult's numbers, in their order.
+        *estimates, support, limit, unknown, _ = table.tolist()
+        results = map(
+            ScoreResult,
+            [request.id for request in requests],
+            repeat(self.debiased),
+            map(int, unknown),
+            map(gt, estimates[_ROW["price_high"]], limit),
+            *estimates,
+            support if self.manifest.losses_known else repeat(None),
+            *([_listed(asked.get(name)) for name in _ASKED] if asked else ()),
+        )
+        return Answers(list(results), ids, table, shifts)
 
-    def columns(self, ids: Ints, terms: Terms = Terms()) -> Columns:  # noqa: B008
+    def columns(self, ids: Ints, terms: Terms | None = None) -> Columns:
         """The result fields of encoded rows, but for `id`."""
-        columns = self._columns(ids, terms, self._shifts(ids))
-        return {"debiased": np.full(len(ids), self.debiased), **columns}
-
-    def market(self, ids: Ints) -> Market:
-        """The bundle's view of encoded rows, without the online correction."""
-        return self._market(*self._run(ids))
-
-    def _shifts(self, ids: Ints) -> Floats | None:
-        correction = self.correction
-        return None if correction is None else correction.shifts(ids)
-
-    def _run(self, ids: Ints) -> tuple[Columns, Floats]:
-        summary, scores = self._graph.run(ids)
-        columns = dict(zip(SUMMARY, summary.T.astype(np.float64, order="C"), strict=True))
-        if not self.debias:
-            columns["utility"] = columns["utility_won"]
-            columns["base_log_odds"] = logit(columns["utility_won"])
-            columns["weight_negative"] = columns["weight_positive"] = np.ones(len(ids))
-        return columns, scores
-
-    def _market(self, columns: Columns, scores: Floats) -> Market:
-        return Market(self._log_knots, scores, columns["base_log_odds"], self._kappa, self._bend)
-
-    def _columns(self, ids: Ints, terms: Terms, shifts: Floats | None) -> Columns:
-        columns, scores = self._run(ids)
-        if shifts is not None:
-            odds, price = np.exp(shifts.T, dtype=np.float64)
-            utility = columns["utility"]
-            columns["utility"] = utility * odds / (1 + utility * (odds - 1))
-            # The log's evidence is about prices relative to the market, so it moves with them.
-            for name in (*_PRICES, "bid_limit"):
-                columns[name] *= price
-        if terms.bid is not None or terms.value is not None or terms.floor is not None:
-            market = self._market(columns, scores)
-            self._apply(terms, market if shifts is None else market.shifted(*shifts.T), columns)
+        table, asked, _ = self._evaluate(ids, terms)
+        columns: Columns = dict(zip(SUMMARY, table, strict=True))
         columns["price_extrapolated"] = columns["price_high"] > columns.pop("bid_limit")
         columns["unknown_features"] = columns["unknown_features"].astype(np.int32)
         del columns["base_log_odds"]
         if not self.manifest.losses_known:
             del columns["support"]
-        return columns
+        return {"debiased": np.full(len(ids), self.debiased), **columns, **asked}
 
-    def _apply(self, terms: Terms, market: Market, columns: Columns) -> None:
-        """Fill in the fields that depend on the floor, the bid and the value."""
+    def market(self, ids: Ints) -> Market:
+        """The bundle's view of encoded rows, without the online correction."""
+        return self._market(*self._run(ids))
+
+    def _run(self, ids: Ints) -> tuple[Floats, Floats]:
+        summary, scores = self._graph.run(ids)
+        table = summary.T.astype(np.float64, order="C")
+        if not self.debias:
+            table[_ROW["utility"]] = plain = table[_ROW["utility_won"]]
+            table[_ROW["base_log_odds"]] = logit(plain)
+            table[_ROW["weight_negative"]] = table[_ROW["weight_positive"]] = 1
+        return table, scores
+
+    def _market(self, table: Floats, scores: Floats) -> Market:
+        base_log_odds = table[_ROW["base_log_odds"]]
+        return Market(self._log_knots, scores, base_log_odds, self._kappa, self._bend)
+
+    def _evaluate(self, ids: Ints, terms: Terms | None) -> tuple[Floats, Columns, Floats | None]:
+        """The corrected table, the fields that the terms ask for, and the correction's shifts."""
+        table, scores = self._run(ids)
+        correction = self.correction
+        shifts = None if correction is None else correction.shifts(ids)
+        if shifts is not None:
+            utility = table[_ROW["utility"]]
+            expit(logit(utility) + shifts[:, 0], out=utility)
+            table *= np.exp(_MOVES.dot(shifts.T))
+        if terms is None:
+            return table, {}, shifts
+        market = self._market(table, scores)
+        if shifts is not None:
+            market = market.shifted(shifts[:, 0], shifts[:, 1])
+        return table, self._apply(terms, market, table), shifts
+
+    def _apply(self, terms: Terms, market: Market, table: Floats) -> Columns:
+        """Raise the table's prices to the floor, and give the fields for the bid and the value."""
+        columns: Columns = {}
         floor = np.zeros(len(market.scores)) if terms.floor is None else np.fmax(terms.floor, 0)
-        if terms.floor is not None and floor.any():
-            for name, moment in zip(_PRICES, market.moments(floor), strict=False):
-                columns[name] = np.where(floor > 0, moment, columns[name])
-            for name in _PRICES[2:]:
-                columns[name] = np.maximum(columns[name], floor)
+        if terms.floor is not None and np.count_nonzero(floor):
+            prices = table[_ROW["price_mean"] : _ROW["price_high"] + 1]
+            np.copyto(prices[:2], market.moments(floor), where=floor > 0)
+            np.maximum(prices[2:], floor, out=prices[2:])
         if terms.bid is not None:
             columns["utility_at_bid"] = market.outcome_below(terms.bid)
             if self.manifest.losses_known:
                 columns["win_probability"] = market.win_probability(terms.bid, floor)
         if terms.value is not None and self.manifest.losses_known:
-            ceiling = columns["bid_limit"]
+            ceiling = table[_ROW["bid_limit"]]
             if terms.max_bid is not None:
                 ceiling = np.fmin(ceiling, terms.max_bid)
             first_price = terms.first_price
@@ -209,8 +227,14 @@ class Scorer:
             bid, surplus = best_bid(market, 1000 * terms.value, floor, ceiling, first_price)
             null = 0 * terms.value
             columns["best_bid"], columns["expected_surplus"] = bid + null, surplus + null
+        return columns
 
-    def _terms(self, requests: Sequence[ScoreRequest]) -> Terms:
+    def _terms(self, requests: Sequence[ScoreRequest]) -> Terms | None:
+        for request in requests:
+            if request.bid is not None or request.value is not None or request.floor:
+                break
+        else:
+            return None
         bid = _amounts([request.bid for request in requests])
         value = _amounts([request.value for request in requests])
         floor = _amounts([request.floor for request in requests])
@@ -226,8 +250,7 @@ def _amounts(amounts: list[float | None]) -> Floats | None:
     return None if amounts.count(None) == len(amounts) else np.array(amounts, dtype=np.float64)
 
 
-def _listed(columns: Columns, name: str) -> Any:
-    if name not in columns:
+def _listed(column: Floats | None) -> Iterable[float | None]:
+    if column is None:
         return repeat(None)
-    values = columns[name].tolist()
-    return [None if value != value else value for value in values] if name in _NULLABLE else values
+    return [None if value != value else value for value in column.tolist()]

@@ -12,6 +12,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from bidsight_models.arrays import Floats
 from bidsight_models.features import MISSING, UNSEEN
+from bidsight_models.graph import SUMMARY
 from bidsight_models.scorer import Answers, Scorer
 
 FLUSH_SECONDS = 0.1
@@ -90,6 +91,7 @@ class Recorder:
         self._answers: list[Answers] = []
         self._rows = 0
         self._timer: asyncio.TimerHandle | None = None
+        self._has_support = scorer.manifest.losses_known
         encoder = scorer.encoder
         self._offsets = np.repeat(encoder.offsets, [f.slots for f in encoder.features])
         self._unknown = {
@@ -123,17 +125,16 @@ class Recorder:
         self._answers, self._rows, self._timer = [], 0, None
 
     def _observe(self, batches: list[Answers]) -> None:
-        def column(name: str) -> Floats:
-            return np.concatenate([answers.columns[name] for answers in batches])
-
-        utility = column("utility")
+        table = np.concatenate([answers.table for answers in batches], axis=1)
+        column = dict(zip(SUMMARY, table, strict=True))
+        utility = column["utility"]
         ROWS.inc(len(utility))
         UTILITY.inc(float(utility.sum()))
-        UTILITY_WON.inc(float(column("utility_won").sum()))
-        weights = (1 - utility) * column("weight_negative") + utility * column("weight_positive")
+        UTILITY_WON.inc(float(column["utility_won"].sum()))
+        weights = (1 - utility) * column["weight_negative"] + utility * column["weight_positive"]
         WEIGHT.inc(float(weights.sum()))
-        if "support" in batches[0].columns:
-            SUPPORT.observe_all(column("support"))
+        if self._has_support:
+            SUPPORT.observe_all(column["support"])
 
         shifts = [answers.shifts for answers in batches if answers.shifts is not None]
         uncorrected = np.zeros((len(utility) - sum(map(len, shifts)), 2))

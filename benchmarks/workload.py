@@ -5,6 +5,7 @@ The features are named by their OpenRTB paths, so one model answers every reques
 
 import hashlib
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -77,9 +78,13 @@ def as_openrtb(features: dict[str, str], request_id: str) -> dict:
     return request | {"imp": [impression]}
 
 
+@cache
 def bundle_path() -> Path:
-    """A bundle trained on the log. It is kept until this file changes or the cache is deleted."""
-    path = CACHE / f"bundle-{hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]}"
+    """A bundle trained on the log. It is kept until this file or the estimator changes."""
+    here = Path(__file__)
+    sources = [here, *sorted(here.parents[1].glob("training/bidsight_training/estimator/*.py"))]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    path = CACHE / f"bundle-{digest[:8]}"
     if not path.exists():
         kinds = dict.fromkeys(FEATURES, "category")
         log = make_log(TRAINING_ROWS)

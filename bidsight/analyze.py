@@ -179,7 +179,7 @@ def contexts(
     ids = encode_batch(scorer.encoder, batch)
     surplus = context_surplus(scorer, ids, context, weight, value, np.nan_to_num(floor), first)
     days = np.nan_to_num(np.fmax.reduce(time) - np.fmin.reduce(time)) / _DAY
-    sizes = np.bincount(context, weight)
+    sizes = np.bincount(context, weight).astype(float)
     result = choose_multiplier(surplus, sizes, names, periods or math.ceil(days) or 1, confidence)
     return replace(result, assumed_second_price=assumed)
 

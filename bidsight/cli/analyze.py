@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+from bidsight.cli.log_options import Auction, ConfigFile, Logs
+from bidsight.cli.output import print_json, print_table
 
 app = typer.Typer(
     help="Answer a bidding team's questions with robust methods.", no_args_is_help=True
 )
 
 Files = Annotated[list[str], Argument(metavar="FILE...", help="Files, folders or globs.")]
-Logs = Annotated[list[str], Argument(metavar="LOG...", help="Files, folders or globs.")]
 Json = Annotated[bool, Option("--json", help="Print the whole result as JSON.")]
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Draw a picture too: .png, .svg, .pdf or .jpg.")
@@ -26,9 +28,7 @@ _MAX_ROWS = 40
 def outliers(
     log: Logs,
     by: Annotated[str, Option(metavar="COLUMN", help="The column of traffic sources.")],
-    config: Annotated[
-        Path | None, Option(metavar="FILE", help="The TOML file that `train` takes.")
-    ] = None,
+    config: ConfigFile = None,
     json: Json = False,
     plot: Plot = None,
 ) -> None:
@@ -170,10 +170,7 @@ def contexts(
     log: Logs,
     by: Annotated[str, Option(metavar="COLUMN", help="The contexts, such as exchanges.")],
     value: Annotated[float, Option(help="What one outcome is worth.")],
-    auction: Annotated[
-        Literal["first", "second"] | None,
-        Option(help="For rows that don't say.", show_default="the bundle's"),
-    ] = None,
+    auction: Auction = None,
     periods: Annotated[
         int | None,
         Option(help="Independent looks at the mix in the log.", show_default="its days, or 1"),
@@ -242,8 +239,6 @@ def inventory(
 
 def _deliver(result: object, json: bool, plot: Path | None) -> bool:
     """Do what all the commands share, and say whether that was all."""
-    import msgspec
-
     from bidsight import analyze
 
     if skipped := getattr(result, "skipped_rows", 0):
@@ -251,24 +246,12 @@ def _deliver(result: object, json: bool, plot: Path | None) -> bool:
     if plot is not None:
         analyze.plot(result, plot)
     if json:
-        typer.echo(msgspec.json.format(msgspec.json.encode(result)).decode())
+        print_json(result)
     return json
 
 
 def _table(headers: Sequence[str], rows: Sequence[Iterable[object]], total: int) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    columns = [Column(Text(_spell(name)), justify="right", overflow="fold") for name in headers]
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
-    for row in rows:
-        table.add_row(*(Text(_spell(cell)) for cell in row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 10_000
-    console.print(table)
+    print_table(list(map(_spell, headers)), (map(_spell, row) for row in rows))
     typer.echo(f"({len(rows)} of {total:,} shown; --json has all.)\n" if total > len(rows) else "")
 
 

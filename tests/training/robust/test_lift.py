@@ -57,6 +57,7 @@ def test_refusals():
         ((exposure[:20], outcome[:20], points[:20]), "not enough data"),
         ((0 * exposure, outcome, points), "exposure has no variation"),
         ((exposure, 0 * outcome, points), "outcome has no variation"),
+        ((exposure, 1.0 * (np.arange(400) < 3), points), "all rows but 3"),
         ((exposure, outcome, 0 * points), "location has no variation"),
         ((np.sin(points[:, 0] / 2) + points[:, 1], outcome, points), "within a location"),
     ]:

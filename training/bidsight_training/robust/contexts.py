@@ -151,7 +151,7 @@ def choose_multiplier(
         )
 
     def lowest_best(losses: Floats) -> Ints:
-        return np.argmax(losses <= losses.min(axis=0) + _TIE * at_stake, axis=0)
+        return np.asarray(np.argmax(losses <= losses.min(axis=0) + _TIE * at_stake, axis=0))
 
     best, usual = lowest_best(worst), lowest_best(regrets @ shares)
     own = _CHOICES[lowest_best(regrets)]

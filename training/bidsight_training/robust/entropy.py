@@ -34,7 +34,7 @@ def entropy_weights(losses: Floats, corrupted: float) -> Floats:
         return float(entr(softmax(-excess / np.exp(log_temperature))).sum() - np.log(kept))
 
     coldest, hottest = np.log(excess[~even].min()) - 7, np.log(excess.max()) + 20
-    return softmax(-excess / np.exp(brentq(spare_entropy, coldest, hottest)))
+    return np.asarray(softmax(-excess / np.exp(brentq(spare_entropy, coldest, hottest))))
 
 
 def robust_fit(

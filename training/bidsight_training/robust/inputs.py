@@ -15,10 +15,8 @@ from bidsight_models.tables import Batch, Sources, read_table
 from bidsight_training.robust.policy import Labelled
 
 _LARGEST = 1e15
-_POINTS = {
-    "plane": [("x", "y"), ("anchor_x", "anchor_y")],
-    "globe": [("lat", "lon"), ("lat", "lng"), ("latitude", "longitude")],
-}
+_GLOBE = [("lat", "lon"), ("lat", "lng"), ("latitude", "longitude")]
+_POINTS = [("x", "y"), ("anchor_x", "anchor_y"), *_GLOBE]
 _SECONDS_ONE_WAY = {"rtt": 0.5, "rtt_ms": 0.5e-3, "tdoa": 1.0, "tdoa_ms": 1e-3}
 
 
@@ -111,12 +109,8 @@ class Timings(NamedTuple):
 
 def read_timings(table: Table, speed: float) -> Timings:
     """Read the layout that `bidsight.analyze.locate` describes."""
-    layouts = [(kind, pair) for kind, pairs in _POINTS.items() for pair in pairs]
-    kind, axes = next(
-        ((kind, pair) for kind, pair in layouts if all(table.first_of([name]) for name in pair)),
-        (None, ()),
-    )
-    if kind is None:
+    axes = next((pair for pair in _POINTS if all(table.first_of([n]) for n in pair)), None)
+    if axes is None:
         raise table.lacks("known points, as columns x and y or as lat and lon")
     measures = ["distance", *_SECONDS_ONE_WAY]
     measure = next((name for name in measures if table.first_of([name])), None)
@@ -130,12 +124,12 @@ def read_timings(table: Table, speed: float) -> Timings:
     values = table.needed(measure, *names)
     if not differences:
         table.batch.refuse(values[:, 0] < 0, table.column(measure), "is negative.")
-    if kind == "globe":
+    if axes in _GLOBE:
         table.batch.refuse(np.abs(values[:, 1]) > 90, table.column(axes[0]), "is no latitude.")
     values = values[table.complete]
     return Timings(
         axes=axes,
-        on_globe=kind == "globe",
+        on_globe=axes in _GLOBE,
         anchors=values[:, 1:3],
         distances=values[:, 0]
         * (1 if measure == "distance" else _SECONDS_ONE_WAY[measure] * speed),

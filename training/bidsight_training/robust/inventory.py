@@ -9,13 +9,19 @@ from math import ceil
 import msgspec
 import numpy as np
 from scipy.optimize import minimize
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from bidsight_models.arrays import Floats, Ints
 from bidsight_models.errors import InputError
 from bidsight_training.robust.conformal import conformal_limit
-from bidsight_training.robust.space import distinct_places, grid_cells, is_repeated, spline_basis
+from bidsight_training.robust.space import (
+    distinct_places,
+    grid_cells,
+    is_repeated,
+    spline_basis,
+    with_constant,
+)
 
 _PENALTY_EXPONENT = 0.499
 _FOLDS = 10
@@ -54,7 +60,7 @@ def forecast_inventory(points: Floats, counts: Floats | None, confidence: float)
     centres, area = distinct_places(points)
     cell_size = None
     if _is_scattered(centres, area, counted=counts is not None):
-        axes = np.count_nonzero(np.ptp(points, axis=0))
+        axes = int(np.count_nonzero(np.ptp(points, axis=0)))
         per_axis = np.clip((len(points) / _IMPRESSIONS_A_CELL) ** (1 / axes), *_CELLS_AN_AXIS[axes])
         centres, area, size = grid_cells(points, int(per_axis))
         cell_size = size.tolist()
@@ -82,7 +88,7 @@ def fit_poisson(basis: csr_array, counts: Floats) -> Floats:
     rows = len(counts)
     squares = basis.multiply(basis)
     penalty = np.append(0, np.sqrt(squares.sum(axis=0) * rows ** (1 - 2 * _PENALTY_EXPONENT)))
-    design = csr_array(hstack([np.ones((rows, 1)), basis]))
+    design = with_constant(basis)
     transposed = design.T
     # Steps are measured in standard errors, and θ is split into two parts that are 0 or more.
     scale = 1 / np.sqrt(np.append(counts.sum(), squares.T @ counts) + 1)
@@ -143,4 +149,8 @@ def _forecast(centres: Floats, counts: Floats, miss: float) -> tuple[Floats, Flo
     # An area that is unlike its neighbours may stay so, and its interval makes room for that.
     own, noise = np.sqrt(counts), ndtri(1 - miss / 2) * np.sqrt(0.5)
     low, high = np.where(own < low, own - noise, low), np.where(own > high, own + noise, high)
-    return expected, np.floor(np.maximum(low, 0) ** 2), np.ceil(high**2)
+    return (
+        expected,
+        np.round(np.maximum(low, 0) ** 2),
+        np.fmax(np.round(high**2), np.ceil(expected)),
+    )

@@ -4,8 +4,7 @@
 
 Taking what location explains out of x and y removes the unknown β, and covariance fitting then maps
 τ(s). The paper reads its interval off shrunken fits, which makes it cover too seldom. Here location
-is taken out by plain least squares, and the average effect comes from an unshrunken refit of the
-columns that the map kept.
+is taken out by plain least squares, and the average effect comes from an unshrunken refit.
 """
 
 from collections.abc import Sequence
@@ -28,9 +27,9 @@ from bidsight_training.robust.space import (
 )
 
 _MIN_ROWS = 50
+_MIN_CHANGES = 10
 _MIN_FREE_SHARE = 0.005
 """The least share of the exposure's variance that location must leave unexplained."""
-_ROWS_A_SPLINE = 6
 _MAX_SPLINES = {1: 200, 2: 900}
 _ROWS_AN_EFFECT = 25
 """The rows needed for each column of the map."""
@@ -71,8 +70,9 @@ def lift_over_space(exposure: Floats, outcome: Floats, points: Floats, confidenc
     if is_repeated(place):
         residuals, used = _within(place, both)
     else:
-        basis = spline_basis(points, min(rows / _ROWS_A_SPLINE, _MAX_SPLINES[axes]))
-        residuals, used = _beyond(basis, both)
+        # Leftover confounding biases the effect, so the surface is as fine as the rows allow.
+        splines = min(rows / 2.5, 40 + rows / 5, _MAX_SPLINES[axes])
+        residuals, used = _beyond(spline_basis(points, splines), both)
     effects = min(rows // _ROWS_AN_EFFECT, _MAX_EFFECTS[axes])
     shapes = spline_basis(points, effects) if effects >= 4**axes else csr_array((rows, 0))
     centres, cell, _ = grid_cells(points, _CELLS_AN_AXIS[axes])
@@ -100,6 +100,10 @@ def _check(exposure: Floats, outcome: Floats, location: Floats | Ints) -> None:
     for role, values in {"exposure": exposure, "outcome": outcome, "location": location}.items():
         if not np.ptp(values, axis=0).any():
             raise InputError(f"The {role} has no variation: it is the same on every row.")
+    if (changes := np.count_nonzero(outcome != np.median(outcome))) < _MIN_CHANGES:
+        raise InputError(
+            f"There is not enough data: the outcome is the same on all rows but {changes}."
+        )
 
 
 def _within(group: Ints, columns: Floats) -> tuple[Floats, int]:
@@ -130,24 +134,22 @@ def _estimate(
     spread = both[:, 0].std()
     x, y = residuals[:, 0] / spread, residuals[:, 1]
     sizes = np.bincount(area)
-    if x.var() < _MIN_FREE_SHARE or rows - used < _MIN_ROWS / 2:
+    if x.var() < _MIN_FREE_SHARE or rows - used < _MIN_ROWS / 3:
         raise InputError(
             "The exposure has too little variation within a location, so its effect can't be told "
             "from that of the location. It needs rows of one place with different exposures."
         )
     # Where the exposure is all but fixed the effect is unknown, and stays out of the average.
-    fixed = shapes.T @ (x * x) <= 0.01 * x.var() * shapes.sum(axis=0)
+    fixed = shapes.T @ (x * x) <= 0.03 * x.var() * shapes.sum(axis=0)
     counted = 1 - shapes @ fixed.astype(float)
     known = (np.bincount(area, counted) > sizes / 2) & (np.bincount(area, x * x) > 1e-12)
     columns = np.column_stack([np.ones(rows), shapes[:, ~fixed].toarray()])
     columns[:, 1:] -= np.average(columns[:, 1:], axis=0, weights=counted)
     fit = CovarianceFit(columns.shape[1], free=[0])
     fit.add(columns * x[:, None], y)
-    theta = fit.solve()
-    local = np.bincount(area, columns @ theta / spread) / np.maximum(sizes, 1)
+    local = np.bincount(area, fit.predict(columns) / spread) / np.maximum(sizes, 1)
 
-    theta[0] = 1
-    effect, error, freedom = _average_effect(columns[:, theta != 0], x, y, rows - used)
+    effect, error, freedom = _average_effect(columns, x, y, rows - used)
     margin = stdtrit(freedom, (1 + confidence) / 2) * error
     covariance = np.cov(both.T)
     return Lift(

@@ -77,14 +77,19 @@ def locate_client(
 
     def fit(weights: Floats) -> Floats:
         roots = np.sqrt(weights[group] / weights.mean())
-        fits = [least_squares(lambda step: roots * errors(centre + step), x) for x in starts]
+
+        def weighted(step: Floats) -> Floats:
+            return np.asarray(roots * errors(centre + step))
+
+        fits = [least_squares(weighted, start) for start in starts]
         starts[:] = [min(fits, key=lambda result: result.cost).x]
         return np.asarray(centre + starts[0])
 
+    def losses(position: Floats) -> Floats:
+        return np.asarray(np.bincount(group, errors(position) ** 2), dtype=float)
+
     plain = fit(np.ones(group.max() + 1))
-    position, weights = robust_fit(
-        fit, lambda position: np.bincount(group, errors(position) ** 2), group.max() + 1, delayed
-    )
+    position, weights = robust_fit(fit, losses, group.max() + 1, delayed)
     weights = weights[group] / weights[group].mean()
     misfit = float(np.sqrt(np.mean(weights * errors(position) ** 2)))
     size = measure(centre, points).mean()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from scipy.optimize import minimize
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import hstack
 from scipy.special import expit, logit
 
 from bidsight_models.arrays import Bools, Floats
@@ -22,7 +22,7 @@ from bidsight_models.spelling import fold
 from bidsight_training.bidlog import BidLog
 from bidsight_training.robust.entropy import entropy_weights
 from bidsight_training.robust.screening import OFFSETS, corruption_odds
-from bidsight_training.robust.space import sparse_rows
+from bidsight_training.robust.space import sparse_rows, with_constant
 
 _MIN_SOURCES = 5
 _MIN_WINS = 10
@@ -71,7 +71,7 @@ def source_weights(log: BidLog, column: str) -> Floats:
     if np.mean(weights[log.won] == 0) > 0.5:
         raise InputError(
             f"The values of {column!r} that look corrupted hold most of the wins, which is too "
-            "much to leave out unasked. See `bidsight analyze outliers`, and filter the log yourself."
+            "much to leave out unasked. See `bidsight analyze outliers`, and filter the log."
         )
     return np.asarray(weights / weights.max())
 
@@ -127,7 +127,7 @@ def _screen(log: BidLog, column: str) -> dict[str, _Evidence]:
     clicks = _Rows(log, column, labelled, log.outcome[labelled])
     prices = log.price[priced].astype(np.float64)
     if priced.any():
-        prices[prices == 0] = np.median(prices[prices > 0]) / 100
+        prices[prices == 0] = np.exp(np.log(prices[prices > 0]).mean()) / 100
     log_prices = _Rows(log, column, priced, np.log(prices))
     return {
         "click rate": clicks.screen(_click_rates),
@@ -176,8 +176,8 @@ class _Rows:
 
         It is a ridge regression with a term for each source, which is left out of the prediction.
         """
-        shared = csr_array(hstack([np.ones((len(self.source), 1)), self.features]))
-        design = csr_array(hstack([shared, self.members]))[trusted]
+        shared = with_constant(self.features)
+        design = hstack([shared, self.members], format="csr")[trusted]
         y = self.values[trusted]
         variance = y.var() + _STUCK**2
         level = logit(np.clip(y.mean(), 1e-6, 1 - 1e-6)) if binary else y.mean()

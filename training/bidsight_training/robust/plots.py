@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import singledispatch
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -22,7 +23,7 @@ from bidsight_training.robust.outliers import Outliers
 from bidsight_training.robust.policy import Policy
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -82,9 +83,9 @@ def _outliers(result: Outliers, figure: Figure) -> None:
 def _location(result: Location, figure: Figure) -> None:
     axes = figure.subplots()
     order = _map_order(result.axes)
-    points = np.array([anchor.location for anchor in result.anchors]).T[order]
+    across, up = np.array([anchor.location for anchor in result.anchors]).T[order]
     weights = [anchor.weight for anchor in result.anchors]
-    dots = axes.scatter(*points, c=weights, vmin=0, marker="^", s=90, label="known points")
+    dots = axes.scatter(across, up, c=weights, vmin=0, marker="^", s=90, label="known points")
     figure.colorbar(dots, label="mean weight of their measurements")
     axes.plot(*np.array(result.position)[order], "*", color="C3", markersize=16, label="client")
     axes.plot(*np.array(result.plain_position)[order], "kx", label="plain least squares")

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.interpolate import BSpline
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from bidsight_models.arrays import Floats, Ints
 
@@ -31,6 +31,11 @@ def sparse_rows(places: Ints, width: int, values: Floats | None = None) -> csr_a
     data = np.ones(places.size) if values is None else values.ravel()
     starts = np.arange(0, places.size + 1, places.shape[1])
     return csr_array((data, places.ravel(), starts), shape=(len(places), width))
+
+
+def with_constant(columns: csr_array) -> csr_array:
+    """The matrix with a first column of ones."""
+    return hstack([csr_array(np.ones((columns.shape[0], 1))), columns], format="csr")
 
 
 def distinct_places(points: Floats) -> tuple[Floats, Ints]:

@@ -29,7 +29,8 @@ def score_files(
     files = find_files(sources)
     _check_target(out, files)
     out.parent.mkdir(parents=True, exist_ok=True)
-    rows, oddities, parts = 0, Counter[str](), []
+    rows, oddities = 0, Counter[str]()
+    parts: list[Path] = []
     with tempfile.TemporaryDirectory(prefix=".bidsight-", dir=out.parent) as folder:
         for batch in read_batches(files, scorer.manifest.currency):
             # In a table of features alone, an empty row is a request with all of them missing.

@@ -81,8 +81,7 @@ def _polars(frame: Any) -> pl.DataFrame:
 def _from_pandas(name: str, column: Any) -> pl.Series:
     if column.dtype != object:
         try:
-            converted: pl.Series = pl.from_pandas(column)
-            return converted.alias(name)
+            return pl.Series(name, column, nan_to_null=True)
         except (ImportError, TypeError, ValueError):
             pass  # Without PyArrow, or with categories of mixed types.
     return series(name, column.astype(object).where(column.notna(), None).tolist())

@@ -104,21 +104,22 @@ def _split(record: Object) -> tuple[Object | None, Object]:
         own = {*find_roles(record, {}).values(), "impid", "imp_id", "dealid", "deal_id"} - {"id"}
         request = {key: value for key, value in record.items() if key not in own}
         return request, {key: value for key, value in record.items() if key in own}
-    request, row = None, {}
+    nested = None
+    row: Object = {}
     for key, value in record.items():
         if key in _NESTING and isinstance(value, str) and value.startswith("{"):
             value = _decode(value)
         if isinstance(value, dict) and "imp" in value:
-            request = value
+            nested = value
         elif isinstance(value, dict):
             row |= _dotted(value, "" if key == "features" else f"{key}.")
         else:
             row[key] = value
-    return request, row
+    return nested, row
 
 
 def _dotted(nested: Object, prefix: str) -> Object:
-    flat = {}
+    flat: Object = {}
     for key, value in nested.items():
         flat |= _dotted(value, f"{prefix}{key}.") if type(value) is dict else {prefix + key: value}
     return flat

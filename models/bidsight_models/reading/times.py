@@ -51,13 +51,15 @@ def times(batch: Batch, name: str) -> Floats:
 
 
 def _seconds(column: pl.Series) -> Floats:
-    return column.dt.epoch("us").cast(pl.Float64).to_numpy() / 1e6
+    return (column.dt.epoch("us") / 1e6).to_numpy()
 
 
 def _from_numbers(counts: Floats, column: pl.Series) -> Floats:
     """Seconds, or smaller units, since 1970; or digits such as 20240131093000123."""
     size = np.abs(counts)
-    seconds = counts / np.select([size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9)
+    seconds: Floats = counts / np.select(
+        [size < 1e11, size < 1e14, size < 1e17], [1, 1e3, 1e6], 1e9
+    )
     packed = ((size > 2e13) & (size < 2.1e13)) | ((size > 2e16) & (size < 2.1e16))
     if not packed.any():
         return seconds

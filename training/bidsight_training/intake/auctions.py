@@ -193,4 +193,4 @@ class Auctions:
 
 
 def _pays_bid(rows: Rows) -> Bools:
-    return np.abs(rows["price"] - rows["bid"]) <= _SAME_PRICE * rows["bid"]
+    return np.isclose(rows["price"], rows["bid"], rtol=_SAME_PRICE, atol=0)

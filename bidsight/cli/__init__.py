@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from bidsight.cli import analyze, assess, learn, score, serve, simulate, train
+from bidsight.cli import analyze, assess, demo, learn, score, serve, simulate, train
 from bidsight_models.errors import BidsightError
 
 TRAINING_PACKAGES = {"jinja2", "matplotlib", "onnx", "torch"}
@@ -15,6 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(demo.app, name="demo")
 app.command()(train.train)
 app.command()(simulate.simulate)
 app.command()(score.score)

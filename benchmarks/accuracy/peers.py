@@ -14,9 +14,9 @@ from bidsight_models.features import FIRST_VALUE
 from bidsight_training.bidlog import BidLog
 
 LIGHTGBM = "LightGBM on wins"
-LIGHTGBM_SIMULATED = {"num_leaves": 4, "min_data_per_group": 100, "cat_smooth": 10}
-LIGHTGBM_REAL = {"num_leaves": 4, "min_data_per_group": 100, "cat_smooth": 10}
-XGBOOST = {"max_depth": 6, "aft_loss_distribution": "normal", "aft_loss_distribution_scale": 0.8}
+LIGHTGBM_SIMULATED = {"num_leaves": 2, "cat_smooth": 100, "max_cat_to_onehot": 4}
+LIGHTGBM_REAL = {"num_leaves": 16, "cat_smooth": 100, "max_cat_to_onehot": 4096}
+XGBOOST = {"max_depth": 4, "aft_loss_distribution": "normal", "aft_loss_distribution_scale": 0.65}
 _NOISE_CDF = {"normal": ndtr, "logistic": expit}
 
 

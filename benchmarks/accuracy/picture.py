@@ -26,8 +26,8 @@ def main() -> None:
     with drawing.chart_style():
         figure, (left, right) = drawing.panels()
         middle, rate, *_, seen = drawing.bin_means(rank, fresh.outcome, even, fresh.outcome * won)
-        left.bar(middle, rate - seen, 0.085, seen, color="#d5d9e0", label="Lost, so never seen")
-        left.bar(middle, seen, 0.085, color=ORANGE, label="Won")
+        left.bar(middle, rate - seen, 0.085, seen, color="#d5d9e0", label="Clicks in lost auctions")
+        left.bar(middle, seen, 0.085, color=ORANGE, label="Clicks that we saw")
         left.set(title="Rivals outbid us for the users who click", ylabel="Click rate", xlim=(0, 1))
         left.set_xlabel("Price percentile, among auctions with the same features")
 

@@ -87,7 +87,7 @@ def _peer_bids(scorer: Scorer, ids, rate, simulator: Simulator):
     value, none = np.full(len(ids), 1000 * simulator.value), np.zeros(len(ids))
     if simulator.world.auction == "second":
         return value * rate
-    market = replace(scorer.market(ids), base_log_odds=logit(rate), kappa=0.0)
+    market = replace(scorer.market(ids), base_log_odds=logit(rate), kappa=0.0, bend=None)
     return best_bid(market, value, none, value * rate, none + 1)[0]
 
 

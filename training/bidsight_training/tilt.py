@@ -10,13 +10,15 @@ and takes the gap between the classes from the price evidence: offset_u = ln(π_
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from scipy.special import logsumexp, softmax
 
 from bidsight_models.arrays import Floats
 
 MAX_STATISTIC = 5.0
 """T(x) is cut off at this many standard deviations, so that no weight runs away."""
+_MAX_THETA, _MAX_ALPHA = 3.0, 10.0
+"""Unidentified parameters drift off. Within these limits, every weight is finite in float32."""
 _PRIOR_SPREAD = 3.0
 _ANCHOR_CERTAINTY = 0.95
 
@@ -85,9 +87,10 @@ def fit_tilt(wins: Sample, outcome: Floats, traffic: Sample, *, by_class: bool) 
         value = logsumexp(terms) - share @ marginal + precision * flat @ flat / 2
         return float(value), (gradient @ tie.T).ravel() + precision * flat
 
-    start = np.zeros(source.shape[1] * len(tie))
+    limits = np.repeat([_MAX_THETA] * len(centre) + [_MAX_ALPHA], len(tie))
+    start, bounds = np.zeros(len(limits)), Bounds(-limits, limits)
     options = {"maxiter": 200, "gtol": 1e-6, "ftol": 1e-12}
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)  # type: ignore[call-overload]
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)  # type: ignore[call-overload]
     parameters = best.x.reshape(-1, len(tie)) @ tie
     alpha = parameters[-1] - logsumexp(source_terms(parameters))
     return FittedTilt(parameters[:-1], alpha, centre, spread)

@@ -46,7 +46,7 @@ def calibration(outcome: Floats, views: Mapping[str, tuple[Floats, Curves]]) -> 
         axes.set(xlim=(0, top), ylim=(0, top))
         percentages(axes.xaxis)
         percentages(axes.yaxis)
-        axes.legend(loc="upper left")
+        axes.legend(loc="lower right")
     return figure
 
 

@@ -92,14 +92,15 @@ def bin_means(
         rows = np.flatnonzero(place == index)
         seen = metrics.mean(observed[rows], weight[rows])
         middle, *rest = (np.average(each[rows], weights=weight[rows]) for each in (x, *others))
-        means.append([middle, seen.value, max(seen.low, 0), seen.high, *rest])
+        means.append([middle, seen.value, max(seen.low, 0), min(seen.high, 1), *rest])
     return np.array(means).T
 
 
 def draw_points(axes: Axes, means: Floats, colour: str, label: str, line: str = "") -> None:
     """The observed `bin_means`, with their intervals."""
     x, observed, low, high = means[:4]
-    axes.vlines(x, low, high, colour, linewidth=1, zorder=3)
+    bars = np.ravel([low, high, np.nan * x], order="F")  # One broken line, which legends avoid.
+    axes.plot(x.repeat(3), bars, color=colour, linewidth=1, zorder=3)
     axes.plot(x, observed, f"o{line}", color=colour, markersize=4, label=label, zorder=3)
 
 

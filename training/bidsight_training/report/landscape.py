@@ -34,7 +34,7 @@ def landscape(log: BidLog, scores: Columns, currency: str) -> Figure:
         return gaussian_filter(counts.T, blur, mode="constant") + 1e-300
 
     figure = Figure(figsize=(9.6, 5.6))
-    margins = {"left": 0.08, "right": 0.9, "bottom": 0.09, "top": 0.94, "wspace": 0.08}
+    margins = {"left": 0.09, "right": 0.9, "bottom": 0.09, "top": 0.94, "wspace": 0.08}
     places = figure.subplots(2, 3, gridspec_kw=margins | {"hspace": 0.2})
     for axes in places.flat:
         axes.set(xscale="log", yscale="log", xlim=x[[0, -1]], ylim=y[[0, -1]])

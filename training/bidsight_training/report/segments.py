@@ -15,8 +15,8 @@ from bidsight_training.bidlog import BidLog
 MAX_SHOWN = 16
 _MIN_EXPECTED = 10
 """A segment needs this many outcomes, seen or expected, to be judged."""
-_SURELY_OFF = 3.5 / metrics.Z
-"""In half-widths of the interval: seldom reached by chance, even among hundreds of segments."""
+_SURELY_OFF = 3.5
+"""Standard errors that are seldom reached by chance, even among hundreds of segments."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,13 @@ class SegmentRow:
     """None if the segment had no outcome, although it should have had."""
 
     @property
-    def off(self) -> bool:
-        """Whether chance can't explain the calibration."""
+    def off(self) -> float:
+        """By how many standard errors the calibration misses 1, or 0 if that may be chance."""
         ratio = self.calibration
         if ratio is None or not ratio.value:
-            return True
-        return bool(abs(np.log(ratio.value)) > _SURELY_OFF * np.log(ratio.high / ratio.value))
+            return np.inf
+        errors = metrics.Z * abs(np.log(ratio.value)) / (np.log(ratio.high / ratio.value) + 1e-9)
+        return float(errors) if errors > _SURELY_OFF else 0.0
 
 
 def segment_rows(
@@ -62,4 +63,4 @@ def segment_rows(
                 calibration=metrics.calibration(outcome, rate[wins], log.weight[wins]),
             )
             found.append(row)
-    return sorted(found, key=lambda row: (not row.off, -row.share))[:MAX_SHOWN]
+    return sorted(found, key=lambda row: (-row.off, -row.share))[:MAX_SHOWN]

@@ -23,6 +23,7 @@ _CHANGE_MARGIN = 1.1
 """Short windows are looked at more often, so they must show more."""
 _SUSPECT_MARGIN = 0.5
 """A column that is in use, or has just jumped, needs less evidence, so that it doesn't flicker."""
+_CLEAR_FALL, _FALLING_MARGIN = 0.25, 0.4
 _DIFFUSE_Z, _DIFFUSE_Z_AFTER_JUMP, _DIFFUSE_Z_TO_STAY = 4.0, 1.5, 0.5
 _DIFFUSE_VARIANCE = 0.2**2
 _VARIANCE_LIMITS = (0.015, 0.25)
@@ -94,8 +95,10 @@ def _drop_stale(
     for place, recent in enumerate(windows[:-1]):
         noise = recent.weight_square / recent.weight if recent.weight else 1.0
         gram, slope = recent.gram / noise, (recent.moment - recent.gram @ theta) / noise
-        wobble = np.sqrt(1 + gram.diagonal() * _WOBBLE**2)
-        jumped, variance, z = _find(gram, slope, limits * wobble, error)
+        # Rows from before a fall outweigh the fewer outcomes after it, so it is first seen in part.
+        falling = (theta < -_CLEAR_FALL) & (slope < 0)
+        margin = np.where(falling, _FALLING_MARGIN, 1) * np.sqrt(1 + gram.diagonal() * _WOBBLE**2)
+        jumped, variance, z = _find(gram, slope, limits * margin, error)
         # The shortest window holds too few outcomes for the test of diffuse drift.
         diffuse = place > 0 and z > (_DIFFUSE_Z_AFTER_JUMP if jumped.any() else _DIFFUSE_Z)
         if diffuse or jumped.any():

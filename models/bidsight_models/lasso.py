@@ -30,14 +30,18 @@ def square_root_lasso(
     theta = np.zeros(len(moment)) if start is None else np.where(usable, start, 0.0)
     penalties = np.where(usable, penalties, 0.0)
     slack = np.where(usable, _TOLERANCE * sqrt(square) * norms, np.inf)
-    for _ in range(_MAX_ROUNDS):
-        _descend(gram, moment, square, penalties, theta)
+    for attempt in range(_MAX_ROUNDS):
         slope, residual = _slope_and_residual(gram, moment, square, theta)
         pull = sqrt(residual) * penalties
-        excess = np.where(theta, np.abs(slope - np.copysign(pull, theta)), np.abs(slope) - pull)
-        (movable,) = (excess > slack).nonzero()
-        if not movable.size or not _sweep(gram, penalties, theta, slope, residual, movable):
+        if attempt:
+            excess = np.where(theta, np.abs(slope - np.copysign(pull, theta)), np.abs(slope) - pull)
+            (movable,) = (excess > slack).nonzero()
+        else:  # Only those that enter or leave: the descent moves the others all at once.
+            wanted = np.abs(slope + gram.diagonal() * theta) > pull + slack
+            (movable,) = (wanted != theta.astype(bool)).nonzero()
+        if not _sweep(gram, penalties, theta, slope, residual, movable) and attempt:
             break
+        _descend(gram, moment, square, penalties, theta)
     return theta
 
 
@@ -45,8 +49,8 @@ def _slope_and_residual(
     gram: Floats, moment: Floats, square: float, theta: Floats
 ) -> tuple[Floats, float]:
     """F'r and r'r for the residual r = y - Fθ."""
-    slope = moment - gram @ theta
-    return slope, max(square - float(theta @ (moment + slope)), 0.0)
+    slope = moment - gram.dot(theta)
+    return slope, max(square - float(theta.dot(moment + slope)), 0.0)
 
 
 def _sweep(
@@ -72,24 +76,22 @@ def _sweep(
 def _descend(gram: Floats, moment: Floats, square: float, penalties: Floats, theta: Floats) -> None:
     """Minimise J over the nonzero coordinates, in place, dropping those that reach zero."""
     while (active := theta.nonzero()[0]).size:
-        block = gram.take(active, 0).take(active, 1)
-        now = theta[active]
+        block, now = gram.take(active, 0).take(active, 1), theta[active]
         slope, residual = _slope_and_residual(block, moment[active], square, now)
         pull = np.copysign(penalties[active], now)
-        block.flat[:: active.size + 1] *= 1 + _JITTER
-        _, solution, failed = dposv(block, np.array([slope, pull]).T, overwrite_a=True)
+        block.ravel()[:: active.size + 1] *= 1 + _JITTER
+        _, solution, failed = dposv(block.T, np.array([slope, pull]).T, lower=True)
         if failed:
             return
         to_least_squares, to_origin = solution.T
         # At the minimum, |r|² = (the least-squares residual) + |r|² pull' gram⁻¹ pull.
-        room = 1 - pull @ to_origin
-        if room > 0:
-            residual = max(residual - slope @ to_least_squares, 0.0) / room
+        if (room := 1 - pull.dot(to_origin)) > 0:
+            residual = max(residual - slope.dot(to_least_squares), 0.0) / room
         step = to_least_squares - sqrt(residual) * to_origin
-        (crossing,) = ((now + step) * pull < 0).nonzero()
-        if not crossing.size:
-            theta[active] = now + step
+        # A penalised coordinate reaches zero before the end of the step if this is below -1.
+        reach = step / now * (pull != 0)
+        first = reach.argmin()
+        theta[active] = now + step / max(-reach[first], 1.0)
+        if reach[first] >= -1:
             return
-        shares = -now[crossing] / step[crossing]
-        theta[active] = now + shares.min() * step
-        theta[active[crossing[shares.argmin()]]] = 0.0
+        theta[active[first]] = 0.0

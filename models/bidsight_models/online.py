@@ -43,9 +43,7 @@ class OnlineModel:
         wins = manifest.wins * np.array([1.0, *(segment.share for segment in self._segments)])
         outcome_error = np.sqrt(_OUTCOME_MISFIT**2 + 1 / (1 + wins * manifest.outcome_rate))
         price_error = np.sqrt(_PRICE_MISFIT**2 + 1 / (1 + wins))
-        outcomes, prices = map(
-            Tolerance, (outcome_error, price_error), getattr(manifest, "usual_shift", (0.0, 0.0))
-        )
+        outcomes, prices = map(Tolerance, (outcome_error, price_error), manifest.usual_shift)
         self._outcomes = Tracker.start(outcomes, Feed(_OUTCOME_PATIENCE))
         self._prices = Tracker.start(prices, Feed(_PRICE_PATIENCE, two_sided=True))
         self._quota = Quota(_AUCTIONS_A_SECOND)

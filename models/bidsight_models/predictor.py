@@ -57,9 +57,11 @@ class CovarianceFit:
 
         The weights multiply, and differ in what they do to `count`. `repeats` says how many times
         a row occurred, `importance` reweights it toward another population, and `precision` is
-        the inverse of its noise variance.
+        the inverse of its noise variance. Features of type float32 are multiplied in that
+        precision, which is twice as fast; the running sums are always float64.
         """
-        rows, y = np.asarray(features, dtype=float), np.asarray(targets, dtype=float)
+        single = getattr(features, "dtype", None) == np.float32
+        rows, y = np.asarray(features, np.float32 if single else float), np.asarray(targets, float)
         if y.ndim != 1 or rows.shape != (len(y), len(self.moment)):
             raise InputError(
                 f"Expected features of shape [rows, {len(self.moment)}] and one target a row, "
@@ -76,7 +78,9 @@ class CovarianceFit:
             gram, square = rows.T @ rows, float(y @ y)
         if not isfinite(gram.trace() + square):
             raise InputError("Features and targets must be finite. The batch was not learned.")
-        self._accumulate(gram, y @ rows, square, weight, weight_square)
+        self._accumulate(
+            gram, y.astype(rows.dtype, copy=False) @ rows, square, weight, weight_square
+        )
 
     def forget(self, factor: float) -> None:
         """Multiply the weight of every row so far by `factor`: `0.5 ** (elapsed / half_life)`."""

@@ -1,0 +1,1 @@
+"""Online corrections under drift: python -m benchmarks.drift [--mobile FILE]"""

@@ -1,0 +1,57 @@
+"""How well the online correction follows drift, beside no correction, River and Vowpal Wabbit.
+
+Each peer runs at its default, and at the setting that did best on a seed that is not reported.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.drift.cases import Case, mobile, simulated
+from benchmarks.drift.learners import PEERS, Bidsight, Maker, Uncorrected
+
+TUNING_SEED = 0
+
+
+def compare(title: str, cases: Callable[[int], dict[str, Case]], seeds: int) -> Table:
+    """Tune the peers on one seed, then run every method on the next ones."""
+    cases = cache(cases)
+
+    def losses(make: Maker, seed: int) -> list[float]:
+        return [case.loss(make) for case in cases(seed).values()]
+
+    methods: dict[str, Maker] = {"No correction": Uncorrected}
+    for peer, settings in PEERS.items():
+        best = min(settings.items(), key=lambda item: sum(losses(item[1], TUNING_SEED)))
+        methods |= {f"{peer}, default": settings["default"], f"{peer}, tuned ({best[0]})": best[1]}
+    methods["Bidsight"] = Bidsight
+
+    table = Table("Method", *cases(TUNING_SEED), "Mean ± its error", title=title)
+    for name, make in methods.items():
+        runs = 1e6 * np.array([losses(make, TUNING_SEED + 1 + seed) for seed in range(seeds)])
+        error = runs.mean(axis=1).std(ddof=1) / np.sqrt(seeds)
+        cells = [f"{loss:.0f}" for loss in runs.mean(axis=0)]
+        table.add_row(name, *cells, f"{runs.mean():.0f} ± {error:.0f}")
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--wins", type=int, default=100_000, help="in each simulated stream")
+    parser.add_argument("--seeds", type=int, default=3, help="to report; at least 2")
+    parser.add_argument("--mobile", type=Path, help="run on iPinYou's mobile.csv.gz instead")
+    options = parser.parse_args()
+    if options.mobile:
+        title, cases = "Log-loss, 1e-6 nats a win", lambda seed: mobile(options.mobile, seed)
+    else:
+        title, cases = "Regret, 1e-6 nats a win", lambda seed: simulated(options.wins, seed)
+    Console(width=130).print(compare(title, cases, options.seeds))
+
+
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bidsight_models.errors import ServiceError
-from bidsight_service.learning.supervise import _tether
+from bidsight_service.learning.supervise import tether
 
 ATTRIBUTION_WINDOW = "1s"
 
@@ -37,7 +37,7 @@ def running_service(bundle: Path) -> Iterator[str]:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                preexec_fn=_tether(),
+                preexec_fn=tether(),
             )
         try:
             while not (ready := re.search(r"Serving model \w+ on (\S+) ", log.read_text())):

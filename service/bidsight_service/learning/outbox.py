@@ -1,9 +1,11 @@
 """A worker's writes to one shard. Scoring never waits for them, and events wait for Redis."""
 
 import asyncio
+import logging
+import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from itertools import islice
 
 import msgspec
 from prometheus_client import Counter
@@ -23,6 +25,8 @@ ENTRY_ROWS = 256
 """Packing more at once would hold up scoring, and make each lookup in the learner dearer."""
 BUFFER_BYTES = 32 * 2**20
 """Packed decisions that a worker keeps while Redis is away, over all shards."""
+DECISIONS_SHARE, EVENTS_SHARE = 0.75, 0.95
+"""Of the memory limit. The rest is for outcomes, without which earlier wins would mislead."""
 MAX_WAITING_EVENTS = 10 * MAX_EVENTS
 FLUSH_INTERVAL = 0.05
 RETRY_INTERVAL = 0.2
@@ -30,9 +34,15 @@ _ENTRIES_AT_ONCE = 64
 _GATHER = 0.002  # Seconds between writes, in which notices that come one by one share an entry.
 
 DROPPED = Counter("bidsight_decisions_dropped", "Decisions that never reached Redis.", ["reason"])
-_buffer_full, _memory_limit, _unwritable = map(
-    DROPPED.labels, ("buffer_full", "memory_limit", "unwritable")
-)
+_REASONS = {
+    "buffer_full": "Redis has been away, slow or full for too long",
+    "memory_limit": "the stream is at its limit; run a learner, or raise --learning-memory",
+    "unwritable": "a feature's value can't be written as JSON",
+}
+for _reason in _REASONS:
+    DROPPED.labels(_reason)
+
+logger = logging.getLogger(__name__)
 
 
 class Outbox:
@@ -48,6 +58,7 @@ class Outbox:
         self._events: list[Event] = []
         self._written: asyncio.Future[str | None] | None = None
         self._wake = asyncio.Event()
+        self._quiet_until = 0.0
 
     def pack(self) -> None:
         """Turn the decisions into entries, as far as the buffer has room."""
@@ -55,13 +66,13 @@ class Outbox:
         for start in range(0, len(decisions), ENTRY_ROWS):
             part = decisions[start : start + ENTRY_ROWS]
             if self._room <= 0:
-                _buffer_full.inc(len(part))
+                self._drop("buffer_full", len(part))
                 continue
             try:
                 self._packed.append(pack_decisions(self.layout, part))
                 self._room -= len(self._packed[-1].payload)
             except (msgspec.EncodeError, TypeError, ValueError):
-                _unwritable.inc(len(part))
+                self._drop("unwritable", len(part))
 
     async def send(self, events: Sequence[Event]) -> None:
         """Return once Redis has the events, or raise the `HttpError` that asks for a retry."""
@@ -70,8 +81,8 @@ class Outbox:
             self._events += events
             self._written = self._written or asyncio.get_running_loop().create_future()
             self._wake.set()
-            with suppress(TimeoutError):
-                trouble = await asyncio.wait_for(asyncio.shield(self._written), TIMEOUT)
+            for written in (await asyncio.wait([self._written], timeout=TIMEOUT))[0]:
+                trouble = written.result()
         if trouble:
             raise HttpError(503, f"events: {trouble}. Send them again: duplicates are harmless")
 
@@ -105,11 +116,22 @@ class Outbox:
         return True
 
     async def _write(self, events: Sequence[Event]) -> bool:
-        decisions = [self._packed[i] for i in range(min(len(self._packed), _ENTRIES_AT_ONCE))]
-        entries = [*decisions, pack_events(events)] if events else decisions
+        """Write some decisions and the events, and return whether the last of them fitted."""
+        decisions = list(islice(self._packed, _ENTRIES_AT_ONCE))
+        entries = [(entry, DECISIONS_SHARE) for entry in decisions]
+        if events:
+            entries.append((pack_events(events), EVENTS_SHARE))
         taken = await self._store.append(self._shard, entries)
         for entry, fitted in zip(decisions, taken, strict=False):
             self._room += len(self._packed.popleft().payload)
             if not fitted:
-                _memory_limit.inc(entry.records)
+                self._drop("memory_limit", entry.records)
+        if not taken[-1] and (outcomes := [event for event in events if event.type == "outcome"]):
+            await self._store.append(self._shard, [(pack_events(outcomes), 1.0)])
         return taken[-1]
+
+    def _drop(self, reason: str, count: int) -> None:
+        DROPPED.labels(reason).inc(count)
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + 60
+            logger.warning("Decisions are going unlogged and unlearned: %s", _REASONS[reason])

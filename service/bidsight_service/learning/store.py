@@ -11,7 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError
 
-from bidsight_service.learning.entries import DECISIONS, Packed
+from bidsight_service.learning.entries import Packed
 from bidsight_service.learning.progress import Progress, Published, load
 from bidsight_service.settings import Settings
 
@@ -20,8 +20,6 @@ FAILURES = (RedisError, RedisClusterException, OSError)
 TIMEOUT = 2.0
 LEASE = 3.0
 """Seconds of silence after which a standby takes over from the active learner."""
-DECISIONS_SHARE = 0.75
-"""Decisions stop at this share of the memory limit, so that the events for earlier ones fit."""
 MAX_DEAD_LETTERS = 1000
 
 Entry = tuple[bytes, dict[bytes, bytes]]
@@ -139,11 +137,11 @@ class Store:
         if self._client is not None:
             await self._client.aclose()
 
-    async def append(self, shard: int, entries: Sequence[Packed]) -> list[bool]:
-        """Add the entries that fit within the memory limit, and say which did."""
+    async def append(self, shard: int, entries: Sequence[tuple[Packed, float]]) -> list[bool]:
+        """Add each entry if it fits within its share of the memory limit, and say which did."""
         arguments: list[bytes | int] = []
-        for entry in entries:
-            limit = int(self.memory * (DECISIONS_SHARE if entry.field == DECISIONS else 1))
+        for entry, share in entries:
+            limit = int(self.memory * share)
             arguments += entry.field, entry.payload, entry.weight, entry.surplus, limit
         return list(map(bool, await self._run(_APPEND, shard, *arguments)))
 

@@ -141,7 +141,7 @@ def _kept(
 def _run(command: Sequence[str], stdin: bytes, stop: threading.Event, options: Any) -> str:
     # Its own session shields it from Ctrl-C, so that it outlasts the draining of the workers.
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, start_new_session=True, preexec_fn=_tether(), **options
+        command, stdin=subprocess.PIPE, start_new_session=True, preexec_fn=tether(), **options
     ) as process:
         with suppress(subprocess.TimeoutExpired):
             process.communicate(stdin, timeout=0.05)
@@ -154,15 +154,15 @@ def _run(command: Sequence[str], stdin: bytes, stop: threading.Event, options: A
     return f"status {process.returncode}"
 
 
-def _tether() -> Callable[[], None] | None:
+def tether() -> Callable[[], None] | None:
     """What a child runs so that Linux kills it when the thread that started it ends."""
     if sys.platform != "linux":
         return None
     prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
-    def tether() -> None:
+    def tie() -> None:
         prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
 
-    return tether
+    return tie

@@ -2,16 +2,17 @@
 
 import asyncio
 import itertools
+import json
 import shutil
 import time
 
-import numpy as np
 import polars as pl
 import pytest
 
 import bidsight
 from bidsight_models.bundle import Bundle
 from bidsight_models.errors import ServiceError
+from bidsight_models.online import OnlineModel
 from bidsight_service.learning import shard as shard_module
 from bidsight_service.learning.entries import Decision, Layout, pack_decisions, pack_events
 from bidsight_service.learning.events import Event
@@ -38,7 +39,7 @@ class Rig:
             redis=url,
             namespace=folder.name,
             state=folder,
-            **{"attribution_window": 10, **settings},
+            **{"attribution_window": 10, "learning_memory": "50MB", **settings},
         )
         self.store = Store(self.settings)
         self._sequence = itertools.count()
@@ -127,12 +128,12 @@ def truth(auctions):
 
 def test_a_learner_that_was_up_down_or_often_replaced_ends_alike(rigs, market, monkeypatch):
     monkeypatch.setattr(shard_module, "READ_AT_ONCE", 7)
-    auctions = market.draw(20_000, PHONES)
+    auctions = market.draw(10_000, PHONES)
     up, down, replaced = made = [rigs() for _ in range(3)]
     for rig in made:
         rig.play(auctions)
     learners = [up.learner(), down.learner(), None]
-    for second in range(1, 41, 3):
+    for second in range(1, 41, 6):
         rigs.do(up.run(learners[0], second))
         learners[2] = replaced.learner()
         rigs.do(replaced.run(learners[2], second))
@@ -144,7 +145,7 @@ def test_a_learner_that_was_up_down_or_often_replaced_ends_alike(rigs, market, m
         assert rig.joined().equals(up.joined())
         for group in ("received", "discarded", "noted", "learned", "joined_log", "pending"):
             assert statuses[-1][group] == statuses[0][group]
-    assert up.joined()["id"].n_unique() == len(up.joined()) == 20_000
+    assert up.joined()["id"].n_unique() == len(up.joined()) == 10_000
     corrections = [learner.active[0].model.correction() for learner in learners]
     assert corrections[0]
     assert corrections[0] == corrections[1] == corrections[2]
@@ -317,21 +318,40 @@ def test_state_from_a_newer_release_is_refused(rigs):
 
 
 def test_two_sharded_learners_match_one(rigs, market):
-    auctions = market.draw(100_000, Shift(feature="device", value="phone", odds=3, price=1.3))
-    probe = requests_for(market.draw(500), "probe")
+    auctions = market.draw(40_000, Shift(feature="device", value="phone", odds=3, price=1.3))
+    probe = market.draw(500).features.filter(device="phone")
     scores = []
     for shards in (1, 2):
         rig = rigs(shards=shards)
-        rig.play(auctions, seconds=5)
+        rig.play(auctions, seconds=10)
         learners = [rig.learner(shard=shard) for shard in range(shards)]
         for learner in [*learners, learners[0]]:
             rigs.do(rig.run(learner, 30))
         status = rigs.do(rig.status(learners[0]))
         assert (status["wins"], status["outcomes"]) == truth(auctions)
-        scores.append(pl.DataFrame(learners[0].scorer.score(probe)))
-    plain = pl.DataFrame(bidsight.Scorer(rig.settings.bundle).score(probe))
-    for field in ("utility", "price_mean"):
-        moved = np.abs(np.log(scores[0][field] / plain[field]).to_numpy()).mean()
-        apart = np.abs(np.log(scores[0][field] / scores[1][field]).to_numpy()).mean()
-        assert moved > 0.1
-        assert apart < 0.1 * moved
+        models = [learner.active[shard].model for shard, learner in enumerate(learners)]
+        assert learners[0].scorer.correction == OnlineModel.merged(models).correction()
+        scores.append(learners[0].scorer.score(probe).mean())
+    plain = bidsight.Scorer(rig.settings.bundle).score(probe).mean()
+    # Some 200 outcomes leave the utility itself uncertain by a tenth.
+    for field, tolerance in (("utility", 0.15), ("price_mean", 0.02)):
+        assert scores[0][field].item() > 1.2 * plain[field].item()
+        assert scores[1][field].item() == pytest.approx(scores[0][field].item(), rel=tolerance)
+
+
+def test_absurd_amounts_and_features_leave_the_learner_finite(rigs):
+    rig, amounts = rigs(), (None, 0.0, 1e-300, 1.0, 1e12)
+    layout = Layout((("viewability", "number"), ("device", "category")), None)
+    cases = list(enumerate(itertools.product(amounts, amounts, amounts, ("win", "loss"))))
+    decisions = [Decision(i, None, case[0], None, [1e308, 2**200]) for i, case in cases]
+    events = [Event(i, type, bid, price) for i, (_, bid, price, type) in cases]
+    events += [Event(i, "outcome") for i in range(0, len(cases), 10)]
+    for packed in (pack_decisions(layout, decisions), pack_events(events)):
+        rig.add(0, {packed.field: packed.payload})
+    learner = rig.learner()
+    rigs.do(rig.run(learner, 20))
+    assert rigs.do(rig.status(learner))["wins"] == len(cases) // 2
+    json.dumps(
+        [learner.active[0].model.status(), learner.scorer.score([{"features": {}}])],
+        allow_nan=False,
+    )

@@ -40,9 +40,9 @@ class Replica(Link):
         requests = [{"id": id, "features": {}, "bid": 1} for id in ids]
         self.record([self.scorer.prepare(parse_requests(requests))])
 
-    async def win(self, ids):
+    async def win(self, ids, type="win"):
         """The status of the reply."""
-        body = msgspec.json.encode({"events": [{"id": id, "type": "win"} for id in ids]})
+        body = msgspec.json.encode({"events": [{"id": id, "type": type} for id in ids]})
         try:
             await self.post_events(body)
         except HttpError as error:
@@ -141,9 +141,12 @@ def test_with_no_learner_the_stream_stops_growing_and_keeps_what_it_took(setting
             assert dropped("memory_limit") - before > 4000
             status = await replica.status()
             assert (status["state"], status["pending"]) == ("no_learner", taken)
+            assert await replica.win(range(12), "outcome") == 503
             assert server.client.memory_usage(store.Store(given).key("events", 0), 0) < 100_000
             async with learning(given):
-                assert (await replica.until(pending=0))["wins"] == taken > 100
+                status = await replica.until(pending=0)
+                assert status["wins"] == taken > 100
+                assert status["received"]["outcome"] == 12
 
     asyncio.run(scenario())
 
@@ -206,13 +209,15 @@ def cluster():
 
 def test_replicas_and_learners_share_a_three_node_cluster(settings, cluster):
     def on(node, **options):
-        return settings(cluster[node].url, shards=8, namespace="shared", **options)
+        return settings(
+            cluster[node].url, shards=4, namespace="shared", learning_memory="9MB", **options
+        )
 
     async def scenario():
         async with (
             Replica(on(0)) as first,
             Replica(on(1)) as second,
-            learning(on(2, shard=5)),
+            learning(on(2, shard=2)),
             learning(on(0)),
         ):
             first.score(range(2000))

@@ -61,7 +61,6 @@ def test_utility_stays_put_without_a_shift_and_follows_a_threefold_one(bundle_pa
         path = [utility()[phones].mean() / truth for _ in feed(service, market, 25, shift)]
         online = learned(service)
         path.append(utility()[phones].mean() / truth)
-        print(np.round(path, 2), utility()[~phones].mean() / frozen[~phones].mean())
         assert path[0] < 0.5
         assert path[-1] > 0.8
         assert max(path) < 1.2

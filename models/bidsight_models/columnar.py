@@ -1,5 +1,6 @@
 """The encoder for whole columns. It always agrees with `Encoder.encode`."""
 
+from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 
 from bidsight_models.arrays import Ints
 from bidsight_models.encoder import Block, Encoder
+from bidsight_models.errors import InputError
 from bidsight_models.features import PADDING
 from bidsight_models.reading import cells
 from bidsight_models.reading.batch import Batch
@@ -33,6 +35,17 @@ def encode_batch(encoder: Encoder, batch: Batch) -> Ints:
             ids[slot] = _categories(block, cells.single(batch, name))
         slot += block.feature.slots
     return np.ascontiguousarray(ids.T)
+
+
+def check_features(encoder: Encoder, source: str, columns: Collection[str]) -> list[str]:
+    """A phrase for each feature that has no column. A table with none of them is refused."""
+    absent = [name for name in encoder.names if find_column(name, columns) is None]
+    if absent and len(absent) == len(encoder.names):
+        raise InputError(
+            f"{source} has no column for any of the model's features: {', '.join(absent)}. "
+            "Check its header, and that this is the right bundle."
+        )
+    return [f"rows with no column {name!r} (scored as missing)" for name in absent]
 
 
 def _categories(block: Block, column: pl.Series) -> Ints:

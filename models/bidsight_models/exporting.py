@@ -42,8 +42,8 @@ def score_files(
             score_batch(scorer, batch, value, auction).write_ipc(parts[-1])
             rows += batch.frame.height
             oddities.update(batch.oddities)
-            for name in absent_features(scorer, batch):
-                oddities[f"rows with no column {name!r} (scored as missing)"] += batch.frame.height
+            absent = absent_features(scorer, batch)
+            oddities.update(dict.fromkeys(absent, batch.frame.height))
         if not rows:
             raise InputError(f"{', '.join(map(str, sources))} has no rows to score.")
         # Files may differ in having `id` and `weight`, so the parts are joined only now.

@@ -8,7 +8,7 @@ import polars as pl
 
 from bidsight_models import roles
 from bidsight_models.arrays import Floats, Ints
-from bidsight_models.columnar import encode_batch
+from bidsight_models.columnar import check_features, encode_batch
 from bidsight_models.encoder import Encoder
 from bidsight_models.errors import InputError
 from bidsight_models.reading import cells
@@ -40,12 +40,7 @@ def score_batch(
     scorer: Scorer, batch: Batch, value: float | None = None, auction: str | None = None
 ) -> pl.DataFrame:
     """Every result field for each row, with `id` and `weight` where the table allows."""
-    names = scorer.encoder.names
-    if names and len(absent_features(scorer, batch)) == len(names):
-        raise InputError(
-            f"{batch.source} has none of the model's features: {', '.join(names)}. "
-            "Check its header, and that this is the right bundle."
-        )
+    absent_features(scorer, batch)
     columns = find_roles(scorer, batch)
     ids = encode_batch(scorer.encoder, batch)
     terms = _terms(scorer, batch, columns, value, auction)
@@ -76,9 +71,8 @@ def find_roles(scorer: Scorer, batch: Batch) -> dict[str, str]:
 
 
 def absent_features(scorer: Scorer, batch: Batch) -> list[str]:
-    """The model's features that have no column in the table."""
-    columns = batch.frame.columns
-    return [name for name in scorer.encoder.names if roles.find_column(name, columns) is None]
+    """A phrase for each of the model's features that the batch lacks. It must have one of them."""
+    return check_features(scorer.encoder, batch.source, batch.frame.columns)
 
 
 def _fields(scorer: Scorer, ids: Ints, terms: Terms) -> Columns:

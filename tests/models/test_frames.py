@@ -117,7 +117,7 @@ def test_a_row_of_missing_features_is_scored(scorer, features, tmp_path):
     [
         (["good.csv"], "good.csv", "one of the files to score"),
         (["good.csv"], "out.xlsx", "ends in .csv"),
-        (["good.csv", "other.csv"], "old.csv", "other.csv has none of the model's features"),
+        (["good.csv", "other.csv"], "old.csv", "other.csv has no column for any"),
         (["header.csv"], "old.csv", "no rows"),
     ],
 )

@@ -111,11 +111,12 @@ def test_each_format_is_read_whole_and_refused_when_cut_off(tmp_path, form, monk
         ('a,b\n1,2\n3,"open\n', "line 3: .*cut off"),
         ("a,b,a\n1,2,3\n", "two columns are 'a'"),
         ("\n\n", "no header"),
+        ("a,b,c\n,-,$\nx,1,2\n", "line 2 holds units"),
         ("a,b\n1,é\n".encode("latin-1"), "not UTF-8"),
         ('{"a": 1}\n[1]\n', "line 2: this is not one whole JSON object"),
         ('{"a":' * 5000 + "1" + "}" * 5000, "line 1"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_broken_file_is_named_with_its_line(tmp_path, content, message):
     with pytest.raises(InputError, match=f"log.csv.*{message}"):

@@ -194,7 +194,7 @@ def test_a_log_for_an_existing_model_needs_no_clicks_and_not_every_feature():
     log = load_log(LOG.drop("app").with_columns(outcome=0), Config(), encoder=trained.encoder)
     np.testing.assert_array_equal(log.ids[:, :3], trained.ids[:, :3])
     assert count(log, "rows with no column 'app'") == ROWS
-    with pytest.raises(InputError, match="none of the model's features"):
+    with pytest.raises(InputError, match="any of the model's features"):
         load_log(LOG.select("bid", "won", "outcome"), Config(), encoder=trained.encoder)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bidsight_models.arrays import Ints
-from bidsight_models.columnar import encode_batch
+from bidsight_models.columnar import check_features, encode_batch
 from bidsight_models.encoder import Encoder
 from bidsight_models.errors import InputError
 from bidsight_models.reading import cells
@@ -90,7 +90,8 @@ def load_log(
             auctions.oddities += oddities
             encoder = Encoder(features)
         else:
-            auctions.oddities.update(_absent_features(encoder, layout, len(rows["bid"])))
+            absent = check_features(encoder, layout.source, layout.names)
+            auctions.oddities.update(dict.fromkeys(absent, len(rows["bid"])))
         encoded = Arrays(stack)
         codes: dict[str, dict[str, int]] = {name: {} for name in groups}
         for batch in spool:
@@ -164,16 +165,6 @@ def _check_for_training(auctions: Auctions, layout: _Layout, config: Config) -> 
         )
     if not (rows["outcome"] == 0).any():
         raise InputError(f"{source}: column {column!r} is 1 on every win. Add the other wins too.")
-
-
-def _absent_features(encoder: Encoder, layout: _Layout, rows: int) -> dict[str, int]:
-    absent = [name for name in encoder.names if find_column(name, layout.names) is None]
-    if absent and len(absent) == len(encoder.names):
-        raise InputError(
-            f"{layout.source} has none of the model's features: {', '.join(absent)}. "
-            "Check its header, and that this is the right bundle."
-        )
-    return {f"rows with no column {name!r} (scored as missing)": rows for name in absent}
 
 
 def _extra(batch: Batch, name: str, codes: dict[str, int] | None) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from bidsight_models.reading.batch import BLOCK_CHARACTERS, Batch
 from bidsight_models.reading.notation import Notation
 
 SEPARATORS = "\t;,|"
+_UNIT = re.compile(r"[-$€£¥%]|\(\D+\)")
 _LINES_SAMPLED = 50
 _LINES_IN_A_CELL = 1000
 
@@ -71,6 +73,9 @@ def _header(head: list[str], separator: str, source: str) -> tuple[list[str], in
             name, count = Counter(names).most_common(1)[0]
             if count > 1:
                 raise InputError(f"{source}, line {line}: two columns are {name!r}. Rename one.")
+            below = [cell for row in rows[line : line + 1] for cell in row if cell]
+            if len(below) > 1 and all(map(_UNIT.fullmatch, below)):
+                raise InputError(f"{source}, line {line + 1} holds units, not values. Remove it.")
             return names, line
     raise InputError(f"{source} has no header. Its first line must name the columns.")
 

@@ -44,9 +44,8 @@ def times(batch: Batch, name: str) -> Floats:
     if np.isnan(best).sum() == np.isnan(other).sum():
         batch.refuse(np.abs(best - other) > 0, name, f"may be day first or month first. {_REMEDY}")
     seconds = np.fmin(seconds, best)
-    batch.refuse(
-        np.isnan(seconds) & text.is_not_null().to_numpy(), name, f"is not a time. {_REMEDY}"
-    )
+    problem = f"is not a time. {_REMEDY} If it is a feature, give its kind in a --config file."
+    batch.refuse(np.isnan(seconds) & text.is_not_null().to_numpy(), name, problem)
     return seconds
 
 

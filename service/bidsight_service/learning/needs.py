@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from redis.connection import parse_url
+from redis import RedisError
+from redis.asyncio import ConnectionPool
 
 from bidsight_models.errors import InputError, ServiceError
 from bidsight_service.settings import Settings
@@ -20,12 +21,14 @@ NO_LEARNER = (
 
 def check_url(settings: Settings) -> None:
     """Refuse a URL that can never work, without quoting the password in it."""
+    if settings.redis is None:
+        return
     try:
-        if settings.redis and not {"host", "path"} & set(
-            parse_url(settings.redis.get_secret_value())
-        ):
+        pool = ConnectionPool.from_url(settings.redis.get_secret_value())
+        pool.make_connection()  # type: ignore[no-untyped-call]  # It does not connect yet.
+        if not {"host", "path"} & pool.connection_kwargs.keys():
             raise ValueError
-    except ValueError:
+    except (ValueError, TypeError, RedisError):
         raise InputError(
             "--redis (or BIDSIGHT_REDIS): expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], "
             "rediss://... or unix://PATH, with special characters percent-encoded"

@@ -183,7 +183,15 @@ def test_tls_checks_the_certificate_and_the_password(settings, tmp_path):
         assert asyncio.run(attempt("hunter2", "")) == 503
 
 
-@pytest.mark.parametrize("url", ["http://:hunter2@127.0.0.1", "redis://:hunter2", "hunter2"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://:hunter2@127.0.0.1",
+        "redis://:hunter2",
+        "redis://:hunter2@127.0.0.1?typo=1",
+        "hunter2",
+    ],
+)
 def test_a_bad_url_is_refused_without_being_quoted(settings, url):
     with pytest.raises(InputError, match=r"^--redis") as refusal:
         Learner(settings(url))

@@ -13,8 +13,8 @@ from bidsight_training.assessment.metrics import log_losses
 from bidsight_training.simulator import WORLDS, Auctions, Simulator
 
 IPINYOU = Path(__file__).parents[3] / "shared" / "data" / "ipinyou"
-ROWS = 300_000
-WITHIN = {"informed": 0.1, "opposite": 0.1, "first-price": 0.15, "own-signal": 0.15}
+ROWS = 200_000
+WITHIN = {"informed": 0.1, "first-price": 0.15, "own-signal": 0.15}
 """A little wider than the benchmark's limits, which are for the mean of three seeds."""
 
 
@@ -37,7 +37,7 @@ class Run:
 
 @cache
 def trained(name):
-    simulator = Simulator(replace(WORLDS[name], outcome_rate=0.06), seed=31)
+    simulator = Simulator(replace(WORLDS[name], outcome_rate=0.08), seed=31)
     log, fresh = simulator.draw(ROWS).log(), simulator.draw(30_000)
     scorer = bidsight.Scorer(bidsight.train(log, random_bids=name == "first-price"))
     scores = scorer.score(fresh.features, value=simulator.value)

@@ -53,7 +53,8 @@ class FittedTilt:
     def log_weights(self, sample: Sample) -> Floats:
         """ln w(x, u), `[rows, 2]`."""
         standardised = _standardise(sample, self.centre, self.spread)
-        return sample.offset + standardised @ np.vstack([self.theta, self.alpha])
+        logs: Floats = sample.offset + standardised @ np.vstack([self.theta, self.alpha])
+        return logs
 
 
 def _standardise(sample: Sample, centre: Floats, spread: Floats) -> Floats:

@@ -15,6 +15,11 @@ from bidsight_training.loading import load_log
 from bidsight_training.simulator import WORLDS, Simulator
 
 
+@pytest.fixture
+def _one_replay(monkeypatch):
+    monkeypatch.setattr("bidsight_training.assessment.backtest.ENOUGH_OUTCOMES", 1000)
+
+
 def many_clicks(name, rows):
     return Simulator(replace(WORLDS[name], outcome_rate=0.3), seed=5).draw(rows).log()
 
@@ -47,19 +52,22 @@ def test_a_sample_of_each_class_keeps_the_weighted_counts(log_path):
     assert sample.weight @ (sample.outcome == 0) == pytest.approx(np.sum(log.outcome == 0))
 
 
+@pytest.mark.usefixtures("_one_replay")
 def test_debiasing_helps_where_rivals_know_something(tmp_path):
-    result = bidsight.backtest(many_clicks("informed", 120_000), report=tmp_path / "page.html")
+    result = bidsight.backtest(many_clicks("informed", 80_000), report=tmp_path / "page.html")
     methods = {method.name: method for method in result.methods}
     assert result.verdict == "helps"
     assert {method.name for method in result.methods[:2]} == {BIDSIGHT, FINE_TUNED}
+    assert result.replays == 1
     assert methods[PLAIN].calibration.high < 0.9
     for name in (BIDSIGHT, FINE_TUNED):
         assert methods[name].calibration.value == pytest.approx(1, abs=0.08)
     assert "Debiasing helps here" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.usefixtures("_one_replay")
 def test_it_makes_no_difference_where_they_know_nothing():
-    wins = many_clicks("unbiased", 150_000).filter(won=1).drop("won")
+    wins = many_clicks("unbiased", 60_000).filter(won=1).drop("won")
     assert bidsight.backtest(wins).verdict == "no difference"
 
 

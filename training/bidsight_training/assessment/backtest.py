@@ -99,7 +99,7 @@ def _replayable(log: BidLog) -> tuple[BidLog, list[str]]:
             "which of them a lower bid would have lost. A first-price payment or a floor is no "
             "market price. Log the exchange's minimum to win as `price`."
         )
-    counts = {"wins with no market price (not replayed)": np.count_nonzero(known & ~priced)}
+    counts = {"wins with no market price (not replayed)": int(np.sum(known & ~priced))}
     counts |= log.facts.oddities
     return log.take(priced), [f"Counted: {n:,} {what}" for what, n in counts.items() if n]
 

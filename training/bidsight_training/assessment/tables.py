@@ -1,5 +1,6 @@
 """Results as rows of text, the header first, for the terminal and the report alike."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bidsight_training.assessment.evaluation import Evaluation
@@ -8,7 +9,7 @@ from bidsight_training.assessment.metrics import Estimate
 if TYPE_CHECKING:
     from bidsight_training.assessment.backtest import Backtest
 
-Table = list[tuple[str, ...]]
+Table = Sequence[Sequence[str]]
 
 
 def evaluation_table(evaluation: Evaluation) -> Table:

@@ -25,11 +25,11 @@ def landscape(log: BidLog, scores: Columns, currency: str) -> Figure:
     points = np.log([scores["price_mean"], spread])
     ends = np.quantile(points, [0.003, 0.997], axis=1).T
     margin = 0.1 * np.diff(ends) + 0.02
-    edges = [np.linspace(*span, _CELLS + 1) for span in ends + margin * [-1, 1]]
+    edges = [np.linspace(low, high, _CELLS + 1) for low, high in ends + margin * [-1, 1]]
     x, y = (np.exp((each[1:] + each[:-1]) / 2) for each in edges)
 
     def smoothed(weight: Floats) -> Floats:
-        counts = np.histogram2d(*points, bins=edges, weights=weight)[0]
+        counts = np.histogram2d(points[0], points[1], bins=edges, weights=weight)[0]
         blur = 1.2 if np.count_nonzero(weight) > 2000 else 2
         return gaussian_filter(counts.T, blur, mode="constant") + 1e-300
 
@@ -44,7 +44,7 @@ def landscape(log: BidLog, scores: Columns, currency: str) -> Figure:
     places[1, 1].set_xlabel(f"Predicted mean price, {currency} CPM")
     figure.supylabel("Price spread: standard deviation over mean", x=0.01, fontsize="medium")
 
-    groups = {"Wins": log.won, "All traffic": np.ones(len(log))}
+    groups = {"Wins": log.won, "All traffic": np.ones_like(log.won)}
     groups |= {f"Wins with outcome {outcome}": log.outcome == outcome for outcome in (0, 1)}
     densities = [smoothed(log.weight * rows) for rows in groups.values()]
     traffic = densities[1] / densities[1].max()

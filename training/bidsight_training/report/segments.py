@@ -52,14 +52,13 @@ def segment_rows(
         wins = rows[log.outcome[rows] >= 0]
         weight, outcome = log.weight[rows], log.outcome[wins]
         if max(outcome.sum(), rate[wins].sum()) >= _MIN_EXPECTED:
+            debiased, plain = (float(weight @ scores[f][rows]) for f in ("utility", "utility_won"))
             row = SegmentRow(
                 segment,
                 share=weight.sum() / log.weight.sum(),
                 win_rate=weight @ log.won[rows] / weight.sum(),
                 outcome_rate=float(np.average(outcome, weights=log.weight[wins])),
-                correction=weight
-                @ scores["utility"][rows]
-                / (weight @ scores["utility_won"][rows]),
+                correction=debiased / plain,
                 calibration=metrics.calibration(outcome, rate[wins], log.weight[wins]),
             )
             found.append(row)

@@ -24,7 +24,9 @@ _CHANGE_MARGIN = 1.1
 _SUSPECT_MARGIN = 0.5
 """A column that is in use, or has just jumped, needs less evidence, so that it doesn't flicker."""
 _CLEAR_FALL, _FALLING_MARGIN = 0.25, 0.4
+"""A coefficient that has fallen this far needs this share of the usual evidence to fall further."""
 _DIFFUSE_Z, _DIFFUSE_Z_AFTER_JUMP, _DIFFUSE_Z_TO_STAY = 4.0, 1.5, 0.5
+"""The z-score that diffuse drift needs on its own, beside a jump, and once it has been found."""
 _DIFFUSE_VARIANCE = 0.2**2
 _VARIANCE_LIMITS = (0.015, 0.25)
 _JUMP_VARIANCE = 1.0
@@ -35,7 +37,7 @@ _MAX_ERROR = 0.12
 _PRIOR, _PRIOR_ON_RISES = 2.0, 6.0
 """Information that holds a coefficient toward 0. Too high a rise makes the bidder overpay."""
 _CAUTION_FADES = 200.0
-"""The information at which a served coefficient is held back by half a standard error, not one."""
+"""The information at which a served rise is held back by half a standard error, not one."""
 _SKEW = 0.4
 """Counts stray further above their mean than below it. This much of a surplus adds to the noise."""
 _MANY_ROWS = 1e9
@@ -124,8 +126,9 @@ def _estimate(
     needed = _DIFFUSE_Z_TO_STAY if diffuse else _DIFFUSE_Z_AFTER_JUMP if sure.any() else _DIFFUSE_Z
     diffuse = z > needed
     others = 1 / np.clip(variance, *_VARIANCE_LIMITS) if diffuse else np.inf
-    prior = np.where(jumped, np.where(working > 0, _PRIOR_ON_RISES, _PRIOR), others)
-    served = _refit(memory, prior, sure / (1 + information / _CAUTION_FADES))
+    rises = sure & (working > 0)
+    prior = np.where(rises, _PRIOR_ON_RISES, np.where(jumped, _PRIOR, others))
+    served = _refit(memory, prior, rises / (1 + information / _CAUTION_FADES))
     if diffuse:
         working = _refit(memory, np.where(jumped, _PRIOR, others))
     return Estimate(working, np.where(sure | diffuse, tolerance.beyond_usual(served), 0.0), diffuse)

@@ -143,9 +143,7 @@ class Simulator:
         time = _START + np.sort(random.uniform(0, _WEEK, rows))
         features, effects = self._draw_features(time)
         quality, price, bid, spread = effects.T
-        price = world.price_quirks * price
-        usual_price = price + world.priced_in * quality
-        location = np.log(_MEDIAN_PRICE) + world.feature_prices * usual_price
+        location = np.log(_MEDIAN_PRICE) + world.feature_prices * (price + 0.35 * quality)
         usual_bid = self._bid_level + world.feature_prices * (bid + 0.6 * price + 0.5 * quality)
         scale = world.price_spread * np.exp(world.feature_prices * spread)
         log_odds = self._intercept + quality

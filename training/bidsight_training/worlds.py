@@ -25,10 +25,6 @@ class World:
     jitter: float = 0.6
     """The standard deviation of our log bid, given the features."""
     win_rate: float = 1 / 3
-    priced_in: float = 0.35
-    """The log price gained for each unit of the features' effect on the outcome's log-odds."""
-    price_quirks: float = 1.0
-    """How strongly the features move prices in ways that have nothing to do with outcomes."""
     feature_prices: float = 1.0
     """How strongly the features move prices and bids. At 0 they don't."""
     floor_share: float = 0.0

@@ -26,7 +26,7 @@ CLEAR_GAP = 0.05
 
 _PRIOR_SPREAD = 0.5
 """How large κ and β tend to be where they are not 0."""
-_PRICE_ODDS, _BID_ODDS, _BEND_ODDS = 0.5, 0.25, 1.0
+_PRICE_ODDS, _BID_ODDS, _BEND_ODDS = 0.5, 0.25, 0.5
 _STEP_CENTRES, _STEP_WIDTH, _STEP_HEIGHT = np.array([-1.5, -0.5, 0.5, 1.5]), 0.5, 0.2
 _BIDS_OF_EVIDENCE = 1000
 _EDGES = np.linspace(-8, 8, 641)
@@ -97,13 +97,13 @@ def weigh_evidence(estimate: Floats, covariance: Floats, gap: float, gap_error: 
         slopes[part] = value
 
     settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _PRIOR_SPREAD, _BID_ODDS))
-    # The bend was fitted under a standard normal prior, so this is its Bayes factor (Savage-Dickey).
+    # The bend was fitted under a standard normal prior, which gives Savage and Dickey's ratio.
     bend, bend_spread = slopes[BEND].copy(), spread[BEND, BEND]
     evidence = (bend @ np.linalg.solve(bend_spread, bend) + np.linalg.slogdet(bend_spread)[1]) / 2
     settle(BEND, bend * _trust(evidence + np.log(_BEND_ODDS)))
-    if not slopes[BEND].any():
-        odds = _PRICE_ODDS * np.exp(min((gap / CLEAR_GAP) ** 2 / 2, 4))
-        slopes[KAPPA] = shrink(slopes[0], np.sqrt(spread[0, 0]), _PRIOR_SPREAD, odds)
+    odds = _PRICE_ODDS * np.exp(min((gap / CLEAR_GAP) ** 2 / 2, 4))
+    slopes[KAPPA] = shrink(slopes[0], np.sqrt(spread[0, 0]), _PRIOR_SPREAD, odds)
+    slopes[BEND] *= slopes[KAPPA] != 0
     slopes[:2] = slopes[:2].clip(-MAX_SLOPE, MAX_SLOPE)
     found = bool(slopes.any()) or abs(gap) > max(CLEAR_GAP, 2 * gap_error)
     return Bias(estimate, covariance, slopes, gap, gap_error, found)

@@ -1,0 +1,124 @@
+"""The estimator's parts against independent references."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import integrate, optimize, stats
+from scipy.special import expit
+
+from bidsight_models.errors import TrainingError
+from bidsight_training.config import Config
+from bidsight_training.estimator import export
+from bidsight_training.estimator.basis import Basis, Embedding
+from bidsight_training.estimator.bounds import Bounds
+from bidsight_training.estimator.effects import Effects
+from bidsight_training.estimator.evidence import SLOPES, PriceTerm, shrink
+from bidsight_training.loading import load_log
+from bidsight_training.trainer import fit
+
+
+@pytest.fixture(scope="module")
+def log(auctions):
+    return load_log(auctions.log().head(6_000), Config())
+
+
+def test_each_kind_of_row_gives_its_bound(log):
+    nan = np.nan
+    rows = [
+        # won, bid, floor, price -> price, exact, side
+        ((1, 3, 0, 2), (2, 1, 0)),
+        ((1, 3, 2, 2), (2, 0, 1)),
+        ((1, 3, 2, 1), (2, 0, 1)),
+        ((1, 3, 0, 0), (3, 0, 1)),
+        ((1, 3, 0, nan), (3, 0, 1)),
+        ((1, 3, 0, 3), (3, 1, 0)),
+        ((0, 3, 0, 3), (3, 0, -1)),
+        ((0, 3, 0, nan), (3, 0, -1)),
+        ((0, 3, 0, 5), (5, 1, 0)),
+        ((0, 3, 4, nan), (3, 0, 0)),
+        ((0, 3, 4, 4), (4, 0, 1)),
+        ((0, 0, 0, nan), (1, 0, 0)),
+    ]
+    won, bid, floor, price = np.array([row for row, _ in rows]).T
+    part = log.take(slice(len(rows)))
+    bounds = Bounds.of(replace(part, won=won > 0, bid=bid, floor=floor, price=price))
+    found = np.column_stack([bounds.price, bounds.exact, bounds.side])
+    assert found.tolist() == [list(expected) for _, expected in rows]
+
+
+def test_a_bounded_price_averages_its_effect():
+    slopes = np.array([0.6, 0.3, 1.0, -0.5, 2.0, 0.4])
+
+    def term(score, exact, slopes=slopes):
+        return PriceTerm(np.array([score]), np.array([exact]), np.array([0.7]))(slopes)
+
+    for bound in (-2.0, 0.3, 3.0):
+        mass = integrate.quad(lambda r: np.exp(term(r, 1)[0][0]) * stats.norm.pdf(r), -8, bound)[0]
+        value, derivatives = term(bound, 0)
+        assert value[0] == pytest.approx(np.log(mass / stats.norm.cdf(bound)), abs=0.02)
+        numeric = optimize.approx_fprime(slopes, lambda at, t=bound: term(t, 0, at)[0][0])
+        assert derivatives[:, 0] == pytest.approx(numeric, abs=1e-5)
+    assert len(slopes) == SLOPES
+
+
+def test_shrinkage_is_zero_for_noise_and_slight_for_clear_evidence():
+    shrunk = [shrink(z * 0.05, 0.05, spread=0.5, odds=0.5) for z in np.linspace(0, 10, 41)]
+    assert not any(shrunk[:9])
+    assert np.all(np.diff(shrunk) >= 0)
+    assert shrunk[-1] == pytest.approx(0.5, rel=0.02)
+
+
+def test_effects_reach_the_optimum_that_bfgs_finds(log):
+    wins = log.take(log.outcome >= 0)
+    basis, covariate = Basis(log), np.log(wins.price)[:, None]
+    effects = Effects(basis, wins, covariate)
+    for _ in range(5):
+        effects.fit(wins.weight)
+    design = basis.matrix.toarray()[wins.ids].sum(axis=1)
+    design = np.column_stack([design, covariate, np.ones(len(wins))])
+    precision = 1 / np.append(np.full(design.shape[1] - 2, 0.2), [0.25, 100]) ** 2
+
+    def loss(point):
+        log_odds = design @ point
+        value = (
+            np.sum(np.logaddexp(0, log_odds) - wins.outcome * log_odds) + precision @ point**2 / 2
+        )
+        return value, design.T @ (expit(log_odds) - wins.outcome) + precision * point
+
+    best = optimize.minimize(loss, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B")
+    assert effects.log_odds() == pytest.approx(design @ best.x, abs=0.03)
+
+
+def test_the_embedding_and_its_gradient_match_plain_indexing(log):
+    embedding, ids = Embedding(Basis(log), width=3), torch.from_numpy(log.ids[:200].copy())
+    torch.manual_seed(0)
+    for parameter in embedding.parameters():
+        torch.nn.init.normal_(parameter)
+    embedding.rows.data[0] = 0
+    table = (
+        embedding.rows[embedding.mask] + (embedding.ramps @ embedding.curves)[embedding.ramp_row]
+    )
+    ours, plain = embedding(ids), table[ids].sum(dim=1)
+    assert ours.detach().numpy() == pytest.approx(embedding.table()[ids].sum(axis=1), abs=1e-4)
+    found, expected = (
+        torch.autograd.grad(summed.square().sum(), [embedding.rows, embedding.curves])
+        for summed in (ours, plain)
+    )
+    torch.testing.assert_close(found[0][1:], expected[0][1:], rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(found[1], expected[1], rtol=1e-3, atol=1e-2)
+
+
+def test_a_graph_that_loses_tiny_rates_is_not_published(log, monkeypatch):
+    class Rounding(export.Graph):
+        """Right but for an error of 1e-8 in the utility, as ONNX Runtime's Sigmoid has."""
+
+        def run(self, ids):
+            summary, scores = super().run(ids)
+            summary[:, 0] += 1e-8
+            return summary, scores
+
+    monkeypatch.setattr(export, "Graph", Rounding)
+    with pytest.raises(TrainingError, match="disagree on utility"):
+        fit(log, Config())

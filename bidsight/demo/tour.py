@@ -20,7 +20,7 @@ from bidsight.demo.market import SHIFT, open_market, train_model
 from bidsight.demo.service import running_service
 from bidsight_models.errors import ServiceError
 from bidsight_models.scorer import Scorer
-from bidsight_training.simulator import Auctions, Simulator
+from bidsight_training.simulator import Simulator
 from bidsight_training.summary import verdict
 
 BATCH = 500
@@ -100,7 +100,7 @@ def _follow_shift(market: Simulator, bidder: Bidder, frozen: Scorer, size: int) 
         f"{SHIFT.price - 1:.0%} more. The bidder reports its wins, losses and clicks, and the "
         "service learns from them through Redis."
     )
-    print(f"{'':12}{f' Click rate on {SHIFT.value}s ':─^23}  {' Profit in this round ':─^37}")
+    print(f"{'':11}{f' Clicks on {SHIFT.value}s ':─^24}  {' Profit in this round ':─^37}")
     _row("Auctions", "Predicted", "True", "No learning", "Bidsight", "Best")
     for number in range(1, ROUNDS + 1):
         auctions = market.draw(size, SHIFT)

@@ -28,21 +28,18 @@ class Correction(msgspec.Struct, frozen=True, dict=True):
 
     def shifts(self, ids: Ints) -> Floats:
         """`[rows, 2]`: what to add to the outcome's log-odds, and to the log price."""
-        edges, pairs, everywhere = self._table
+        edges, pairs, everywhere, reach = self._table
         total = np.add.reduce(pairs[edges.searchsorted(ids, "right")], 1, initial=everywhere)
-        shifts: Floats = total.view(np.float64).reshape(-1, 2)
-        return np.minimum(np.maximum(shifts, -BOUND), BOUND)
+        shifts: Floats = np.ndarray((len(ids), 2), np.float64, total)
+        return shifts if reach <= BOUND else np.minimum(np.maximum(shifts, -BOUND), BOUND)
 
     @cached_property
-    def _table(self) -> tuple[Ints, NDArray[np.complex128], complex]:
+    def _table(self) -> tuple[Ints, NDArray[np.complex128], complex, float]:
         # A pair of shifts is one complex number, so that one look-up and one sum serve both.
         pairs = np.zeros(2 * len(self.segments) + 1, np.complex128)
         pairs[1::2] = [complex(*segment[2:]) for segment in self.segments]
-        return (
-            edges_of([segment[:2] for segment in self.segments]),
-            pairs,
-            complex(*self.everywhere),
-        )
+        reach = np.abs(pairs).sum() + abs(everywhere := complex(*self.everywhere))
+        return edges_of([segment[:2] for segment in self.segments]), pairs, everywhere, reach
 
 
 def edges_of(ranges: Sequence[tuple[int, int]]) -> Ints:

@@ -40,7 +40,7 @@ class Shifts(Protocol):
     """An online correction."""
 
     def shifts(self, ids: Ints) -> Floats:
-        """`[rows, 2]`: what to add to the outcome's log-odds, and to the log price."""
+        """Float64 `[rows, 2]`: what to add to the outcome's log-odds, and to the log price."""
 
 
 class Terms(NamedTuple):

@@ -16,8 +16,7 @@ from bidsight_models.graph import SUMMARY
 from bidsight_models.scorer import Answers, Scorer
 
 FLUSH_SECONDS = 0.1
-FLUSH_BATCHES = 128
-FLUSH_ROWS = 4096
+FLUSH_ROWS = 2048
 
 
 class BulkHistogram(Histogram):
@@ -88,12 +87,15 @@ class Recorder:
 
     def __init__(self, scorer: Scorer) -> None:
         self.durations: defaultdict[str, list[float]] = defaultdict(list)
-        self._answers: list[Answers] = []
+        # Bytes, since holding on to each batch's own arrays would crowd the cache.
+        self._tables, self._ids, self._shifts = bytearray(), bytearray(), bytearray()
         self._rows = 0
         self._timer: asyncio.TimerHandle | None = None
         self._has_support = scorer.manifest.losses_known
         encoder = scorer.encoder
-        self._offsets = np.repeat(encoder.offsets, [f.slots for f in encoder.features])
+        self._offsets = np.repeat(
+            np.array(encoder.offsets, np.int32), [f.slots for f in encoder.features]
+        )
         self._unknown = {
             row: [
                 counter
@@ -105,10 +107,12 @@ class Recorder:
 
     def add(self, answers: Answers) -> None:
         """Note one batch."""
-        if answers.results:
-            self._answers.append(answers)
-            self._rows += len(answers.results)
-        if self._rows >= FLUSH_ROWS or len(self._answers) >= FLUSH_BATCHES:
+        self._tables += answers.table.tobytes("F")
+        self._ids += answers.ids.tobytes()
+        if answers.shifts is not None:
+            self._shifts += answers.shifts.tobytes()
+        self._rows += len(answers.results)
+        if self._rows >= FLUSH_ROWS:
             self.flush()
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self.flush)
@@ -119,16 +123,17 @@ class Recorder:
             self._timer.cancel()
         for route, durations in self.durations.items():
             DURATION.labels(route).observe_all(np.array(durations))
-        if self._answers:
-            self._observe(self._answers)
+        if self._rows:
+            self._observe()
         self.durations.clear()
-        self._answers, self._rows, self._timer = [], 0, None
+        self._tables, self._ids, self._shifts = bytearray(), bytearray(), bytearray()
+        self._rows, self._timer = 0, None
 
-    def _observe(self, batches: list[Answers]) -> None:
-        table = np.concatenate([answers.table for answers in batches], axis=1)
+    def _observe(self) -> None:
+        table = np.frombuffer(self._tables).reshape(self._rows, -1).T
         column = dict(zip(SUMMARY, table, strict=True))
         utility = column["utility"]
-        ROWS.inc(len(utility))
+        ROWS.inc(self._rows)
         UTILITY.inc(float(utility.sum()))
         UTILITY_WON.inc(float(column["utility_won"].sum()))
         weights = (1 - utility) * column["weight_negative"] + utility * column["weight_positive"]
@@ -136,17 +141,16 @@ class Recorder:
         if self._has_support:
             SUPPORT.observe_all(column["support"])
 
-        shifts = [answers.shifts for answers in batches if answers.shifts is not None]
-        uncorrected = np.zeros((len(utility) - sum(map(len, shifts)), 2))
-        sizes = np.abs(np.concatenate([uncorrected, *shifts]))
+        shifts = self._shifts.ljust(16 * self._rows, b"\0")  # Uncorrected rows count as 0.
+        sizes = np.abs(np.frombuffer(shifts).reshape(-1, 2))
         CORRECTION.labels("outcome").observe_all(sizes[:, 0])
         CORRECTION.labels("price").observe_all(sizes[:, 1])
 
-        rows = np.concatenate([answers.ids for answers in batches]) - self._offsets
+        rows = (np.frombuffer(self._ids, np.int32).reshape(self._rows, -1) - self._offsets).ravel()
         for row, counters in self._unknown.items():
-            for counter, count in zip(counters, (rows == row).sum(axis=0).tolist(), strict=True):
-                if count:
-                    counter.inc(count)
+            counts = np.bincount(np.flatnonzero(rows == row) % len(counters))
+            for slot in np.flatnonzero(counts).tolist():
+                counters[slot].inc(int(counts[slot]))
 
 
 def exposition(extra: Iterable[Metric]) -> bytes:

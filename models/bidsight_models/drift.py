@@ -65,7 +65,7 @@ class Tolerance:
 
     def beyond_usual(self, theta: Floats) -> Floats:
         """θ without the part of its constant that is usual."""
-        usual = np.clip(theta[0], *sorted([0.0, self.usual_shift]))
+        usual = sorted([0.0, theta.item(0), self.usual_shift])[1]
         return np.append(theta[0] - usual, theta[1:])
 
 

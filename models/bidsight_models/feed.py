@@ -52,7 +52,7 @@ class Feed:
 
     def signs_of_life(self, happened: Bools) -> Bools:
         """Which of the next rows show that the feed works."""
-        return happened != self._before(happened)
+        return happened ^ self._before(happened)
 
     def watch(self, evidence: Evidence) -> None:
         """Take in the next rows."""

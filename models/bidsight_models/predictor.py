@@ -110,7 +110,8 @@ class CovarianceFit:
 
     def predict(self, features: ArrayLike) -> Floats:
         """The predicted target of each row."""
-        return np.asarray(features, dtype=float) @ self.solve()
+        predictions: Floats = np.asarray(features, dtype=float) @ self.solve()
+        return predictions
 
     def _accumulate(
         self, gram: Floats, moment: Floats, square: float, weight: float, weight_square: float

@@ -27,8 +27,8 @@ _HISTORY = 32
 
 def shifts(coefficients: Floats, columns: Ints) -> Floats:
     """The shift of each row. `columns` lists the row's segments, padded with 0."""
-    own: Floats = np.where(columns, coefficients[columns], 0).sum(axis=1)
-    return np.clip(own + coefficients.item(0), -BOUND, BOUND)
+    total: Floats = coefficients[0] + np.where(columns, coefficients[columns], 0).sum(axis=1)
+    return total.clip(-BOUND, BOUND)
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Tracker:
             (ends,) = (due & self.feed.signs_of_life(evidence.happened)).nonzero()
             count = int(ends[0]) + 1 if ends.size else len(due)
             rows = slice(start, start + count)
-            self._add(columns[rows], judged_at[rows], Evidence(*(x[:count] for x in evidence)))
+            self._add(columns[rows], judged_at[rows], Evidence._make(x[:count] for x in evidence))
             start += count
             if ends.size:
                 self._close_step(float(time[start - 1]))

@@ -34,8 +34,9 @@ def _price_shift(scorer: Scorer, traffic: BidLog) -> float:
     market = scorer.market(auctions.ids)
     for _ in range(_NEWTON_STEPS):
         evidence = price_evidence(market, auctions, traffic.won, np.full(len(traffic), shift))
-        shift += traffic.weight @ evidence.slope / (traffic.weight @ evidence.information + 1)
-    return float(shift)
+        information = traffic.weight @ evidence.information + 1
+        shift += float(traffic.weight @ evidence.slope / information)
+    return shift
 
 
 def _auctions(log: BidLog) -> Auctions:

@@ -25,7 +25,7 @@ def choose_segments(log: BidLog) -> tuple[Segment, ...]:
     shares = np.bincount(log.ids[rows].ravel(), weight.repeat(encoder.slots), encoder.rows)
     found, unseen = [], []
     for feature, offset in zip(encoder.features, map(int, encoder.offsets), strict=True):
-        own = shares[offset : offset + feature.size]
+        own = shares[offset : offset + feature.size].astype(float)
         for label, start, stop in _candidates(feature, own):
             share = round(float(own[start:stop].sum()), 4)
             if MIN_SHARE <= share <= 1 - MIN_SHARE:

@@ -103,7 +103,7 @@ def rank_sources(log: BidLog, column: str) -> Outliers:
 def _weights(odds: Floats) -> Floats:
     """Paper I's weights, with the surprise at a source being honest as its loss."""
     # The bound stays just above 0 so that the weights still rank the sources of a clean log.
-    return entropy_weights(np.log1p(odds), max(np.count_nonzero(odds > 1), 1e-6) / len(odds))
+    return entropy_weights(np.log1p(odds), max(float(np.sum(odds > 1)), 1e-6) / len(odds))
 
 
 def _screen(log: BidLog, column: str) -> dict[str, _Evidence]:

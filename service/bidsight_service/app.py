@@ -16,7 +16,7 @@ from bidsight_models.schema import Amount, ScoreBody, ScoreReply
 from bidsight_service import inference
 from bidsight_service.engine import Engine, refuse
 from bidsight_service.formats import OPENRTB, SCORE, Format
-from bidsight_service.heads import TIMEOUT_HEADER, Head, admit, check_token
+from bidsight_service.heads import Head, admit, check_token
 from bidsight_service.inference import INFER, MODEL_NAME
 from bidsight_service.learning.events import EventBatch
 from bidsight_service.learning.notices import NOTICE_PARAMETERS
@@ -30,7 +30,6 @@ SCORING_ROUTES = {
     "/v1/openrtb": OPENRTB,
     f"/v2/models/{MODEL_NAME}/infer": INFER,
 }
-_TIMEOUT = parameter(TIMEOUT_HEADER, "Answer 503 rather than score later.", Amount, "header")
 
 
 class Status(msgspec.Struct):
@@ -70,7 +69,7 @@ def _add_scoring(app: FastAPI, document: Document, engine: Engine) -> None:
 
     @app.post(
         "/v1/score",
-        **document.operation(body=ScoreBody, example=example, parameters=[_TIMEOUT], **scoring),
+        **document.operation(body=ScoreBody, example=example, **scoring),
     )
     async def score(request: Request) -> Response:
         """What each impression is worth, what it will cost, and what to bid."""
@@ -84,7 +83,6 @@ def _add_scoring(app: FastAPI, document: Document, engine: Engine) -> None:
             parameters=[
                 parameter("value", "What one outcome is worth.", Amount),
                 parameter("exchange", "Put in front of each result's id."),
-                _TIMEOUT,
             ],
             **scoring,
         ),
@@ -161,7 +159,7 @@ def _add_inference(app: FastAPI, document: Document, engine: Engine) -> None:
         example={"inputs": [{"name": "hour", "shape": [1], "datatype": "INT32", "data": [21]}]},
         reply=inference.InferenceResponse,
         refusals=(*BODY_REFUSALS, 404),
-        parameters=[*name, _TIMEOUT],
+        parameters=name,
     )
     for path in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         shown = "version" not in path

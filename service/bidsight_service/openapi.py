@@ -15,7 +15,7 @@ _REFUSALS = {
     404: "There is no such model.",
     413: "The request is past a limit on size or rows.",
     415: "The content encoding is not gzip or deflate.",
-    503: "Overloaded, too late, or without Redis. A retry can help.",
+    503: "Overloaded, past `tmax` or `Bidsight-Timeout-Ms`, or without Redis. A retry can help.",
 }
 BODY_REFUSALS = (400, 401, 413, 415, 503)
 

@@ -58,6 +58,7 @@ class Rollout:
         try:
             model = await asyncio.to_thread(self._load)
         except Exception as error:  # Whatever is at the path, the old model keeps serving.
+            self._watcher.bundle = self._engine.model.scorer.bundle
             self._watcher.refusal = str(error)
             RELOADS.labels("refused").inc()
             logger.error(

@@ -23,6 +23,7 @@ from bidsight_service.watcher import POLL_INTERVAL, BundleWatcher
 logger = logging.getLogger(__name__)
 
 BACKLOG = 2048
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Worker:
@@ -49,7 +50,8 @@ class _Worker:
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or Ctrl-C, then drain."""
     configure_logging()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listeners = _bind(settings, stack)
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bidsight-metrics-"))
@@ -149,7 +151,7 @@ def _successor(dead: _Worker, metrics_folder: str) -> _Worker:
 
 
 def _stop(workers: list[_Worker], settings: Settings) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     for worker in workers:
         worker.process.terminate()

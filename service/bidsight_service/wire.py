@@ -13,6 +13,8 @@ from bidsight_models.errors import BidsightError, RequestError
 from bidsight_models.schema import name_field
 
 MAX_DEPTH = 64
+MAX_CONTAINERS = 400_000
+"""Arrays and objects in a body. Three bytes of `[],` take 70 once decoded."""
 
 T = TypeVar("T")
 Headers = tuple[tuple[str, str], ...]
@@ -78,7 +80,7 @@ def inflate(body: bytes, limit: int) -> bytes:
 
 def check_nesting(body: bytes) -> None:
     """Refuse JSON that is nested too deeply, without parsing it."""
-    if body.count(b"{") + body.count(b"[") > MAX_DEPTH:
+    if _openings(body) > MAX_DEPTH:
         steps = _STRING.sub(b"", body).translate(_STEPS, _NOT_BRACKETS)
         if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
             raise RequestError(f"body: nested deeper than the limit of {MAX_DEPTH} levels")
@@ -86,10 +88,16 @@ def check_nesting(body: bytes) -> None:
 
 def decode(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     """Decode and check a JSON body, or raise a `RequestError` that names the field."""
+    if len(body) > MAX_CONTAINERS:
+        check_size(_openings(body), MAX_CONTAINERS, unit="arrays and objects")
     try:
         return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise _diagnose(body, error) from None
+
+
+def _openings(body: bytes) -> int:
+    return body.count(b"{") + body.count(b"[")
 
 
 def _diagnose(body: bytes, error: Exception) -> RequestError:

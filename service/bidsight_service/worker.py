@@ -62,10 +62,12 @@ async def _serve(
     pipe: Connection, listener: socket.socket, settings: Settings, watcher: BundleWatcher
 ) -> None:
     try:
-        engine = _engine(settings, watcher)
+        model = Model.load(watcher.bundle, debias=not settings.no_debias)
     except BundleError as error:
         pipe.send(str(error))
         return
+    engine = Engine(model, Link(settings, model.scorer), settings)
+    del model  # This function outlives it.
     rollout = Rollout(engine, watcher)
     stopping = asyncio.Event()
     protocol: Any = partial(GuardedProtocol, settings)
@@ -105,11 +107,6 @@ async def _serve(
         await server.serve([listener])
         following.cancel()
     engine.recorder.flush()
-
-
-def _engine(settings: Settings, watcher: BundleWatcher) -> Engine:
-    model = Model.load(watcher.bundle, debias=not settings.no_debias)
-    return Engine(model, Link(settings, model.scorer), settings)
 
 
 if __name__ == "__main__":

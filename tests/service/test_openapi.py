@@ -13,10 +13,6 @@ CHECKS = (
 
 
 def test_no_request_gets_a_500_or_a_reply_that_breaks_the_schema(bundle_path, tmp_path):
-    # A deadline of 0 ms is rightly met with 503, so that one server error is expected.
-    (tmp_path / "schemathesis.toml").write_text(
-        '[checks.not_a_server_error]\nexpected-statuses = ["2xx", "4xx", "503"]\n'
-    )
     with serve(bundle_path) as service:
         command = [Path(sys.executable).with_name("schemathesis"), "run", "--checks", CHECKS]
         options = ["--max-examples=25", "--seed=0", "--phases=examples,fuzzing", "--mode=all"]

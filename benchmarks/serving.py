@@ -8,6 +8,7 @@ Needs `wrk` and `redis-server`. The first run trains the bundle and installs the
 
 import argparse
 import json
+import re
 import statistics
 import sys
 import tempfile
@@ -133,6 +134,20 @@ def teach_correction(server: Server) -> None:
         raise RuntimeError(f"No correction was learned: {client.get('/v1/status').text}")
 
 
+def print_conditions(server: Server) -> None:
+    """Show that the correction and the decision log were at work throughout."""
+    text = httpx.get(f"http://{HOST}:{server.port}/metrics", trust_env=False).text
+
+    def total(series: str) -> float:
+        return sum(map(float, re.findall(rf"^bidsight_{series}\S* (\S+)$", text, re.MULTILINE)))
+
+    rows, shift = total("scored_rows_total"), total('correction_size_sum{kind="outcome"')
+    print(
+        f"\nBidsight scored {rows:,.0f} rows, corrected their log-odds by {shift / rows:.2f} on "
+        f"average, and dropped {total('decisions_dropped_total'):,.0f} decisions."
+    )
+
+
 def measure_cpu(server: Server, case: Case, seconds: int) -> tuple[float, float]:
     """CPU µs for each request, and requests a second."""
     requests = _requests(server.name, case)
@@ -242,6 +257,9 @@ def main() -> None:
             rates = [1000, *([round(1.2 * top, -2)] if top else [])]
         if rates:
             latency_table(servers, rates, 5 * options.seconds)
+        for server in servers:
+            if server.name == "bidsight":
+                print_conditions(server)
     if rates:
         swap_latency(5 * options.seconds)
 

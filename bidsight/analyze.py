@@ -159,9 +159,8 @@ def contexts(
             "The bundle was trained on wins alone, so it can't tell what a bid would win. Train on "
             "a log with its lost bids, or with --complete if none was lost."
         )
-    batch, features = table.batch, scorer.encoder.names
-    if features and len(absent_features(scorer, batch)) == len(features):
-        raise table.lacks(f"column for any of the model's features ({', '.join(features)})")
+    batch = table.batch
+    notes = absent_features(scorer, batch)
     context, names = pool_contexts(*table.coded(table.labels(by)))
     columns = find_roles(scorer, batch)
     floor, first, time, weight = (
@@ -174,14 +173,15 @@ def contexts(
         }.items()
     )
     auction = auction or scorer.manifest.auction
-    assumed = auction is None and bool(np.isnan(first).any())
+    if auction is None and np.isnan(first).any():
+        notes.append("auctions of unknown kind (taken as second-price; see --auction)")
     first, weight = np.nan_to_num(first, nan=auction == "first"), np.where(weight > 0, weight, 1)
     ids = encode_batch(scorer.encoder, batch)
     surplus = context_surplus(scorer, ids, context, weight, value, np.nan_to_num(floor), first)
     days = np.nan_to_num(np.fmax.reduce(time) - np.fmin.reduce(time)) / _DAY
     sizes = np.bincount(context, weight).astype(float)
     result = choose_multiplier(surplus, sizes, names, periods or math.ceil(days) or 1, confidence)
-    return replace(result, assumed_second_price=assumed)
+    return replace(result, notes=tuple(notes))
 
 
 def inventory(

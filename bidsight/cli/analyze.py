@@ -185,8 +185,8 @@ def contexts(
     result = analyze.contexts(
         bundle, log, by=by, value=value, auction=auction, periods=periods, confidence=confidence
     )
-    if result.assumed_second_price:
-        typer.echo("Taking the auctions as second-price. If not, give --auction first.", err=True)
+    for note in result.notes:
+        typer.echo(f"Note: {note}.", err=True)
     if _deliver(result, json, plot):
         return
     rows = [

@@ -76,6 +76,8 @@ def test_contexts_needs_only_the_features_and_shades_first_price_bids(bundle_pat
     )
     assert first.multiplier < 0.8 * second.multiplier
     assert sum(context.share for context in first.contexts) == pytest.approx(1)
+    (note,) = analyze.contexts(bundle_path, features.drop("hour"), by="device", value=0.12).notes
+    assert "'hour'" in note
     with pytest.raises(InputError, match="any of the model's features"):
         analyze.contexts(bundle_path, pl.DataFrame({"k": ["a", "b"] * 50}), by="k", value=0.12)
 

@@ -56,8 +56,8 @@ class Contexts(msgspec.Struct, frozen=True, kw_only=True):
     confidence: float
     contexts: list[Context]
     multipliers: list[float]
-    assumed_second_price: bool = False
-    """Whether nothing told the kind of some auctions."""
+    notes: tuple[str, ...] = ()
+    """What the log lacked, and what was assumed instead."""
 
 
 def mix_radius(contexts: int, periods: float, confidence: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bidsight_models import checkpoint, tracker
 from bidsight_models.arrays import Bools, Floats, Ints
-from bidsight_models.corrections import Correction, edges_of
+from bidsight_models.corrections import BOUND, Correction, edges_of
 from bidsight_models.drift import Tolerance
 from bidsight_models.evidence import (
     Auctions,
@@ -109,7 +109,7 @@ class OnlineModel:
         """Whether each correction learns, or why not, with figures to monitor. Plain JSON."""
         outcomes, prices = self._outcomes.feed, self._prices.feed
         reason, (price_state, price_reason) = self._outcome_fault(), self._price_state()
-        served = self._served()
+        served = self._served().clip(-BOUND, BOUND)
         names = [(None, "all traffic"), *((each.feature, each.label) for each in self._segments)]
         sizes = np.abs(served).max(axis=1)
         return {

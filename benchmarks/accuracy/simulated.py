@@ -25,7 +25,7 @@ SCORED_ROWS = 100_000
 SAMPLED_DOWN = 50
 _PERTURBED = (
     *("outcome_rate", "signal", "rivals_know", "we_know"),
-    *("signal_share", "price_spread", "jitter", "win_rate", "priced_in", "price_quirks"),
+    *("signal_share", "price_spread", "jitter", "win_rate"),
 )
 
 

@@ -41,7 +41,7 @@ def best_bid(
     above = (surplus >= target).argmax(axis=0)
     below = np.maximum(above - 1, 0)
     reached, short = surplus[above, rows], surplus[below, rows]
-    back = np.where(above > 0, (reached - target) / np.maximum(reached - short, 1e-300), 0)
+    back = (reached - target) * (above > 0) / np.maximum(reached - short, 1e-300)
     bid = bids[above, rows] * (1 - back) + bids[below, rows] * back
     pays = (target > 0) & (floor <= ceiling) & (ceiling > 0)
     return (

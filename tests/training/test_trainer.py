@@ -150,3 +150,10 @@ def test_an_unknown_device_or_setting_is_named():
         bidsight.train(log, device="abacus")
     with pytest.raises(bidsight.InputError, match="sead"):
         bidsight.train(log, sead=1)
+
+
+def test_a_log_without_features_gives_one_answer_for_all():
+    auctions = draw()
+    trained = bidsight.train(auctions.log().select("bid", "won", "price", "outcome"))
+    (result,) = bidsight.Scorer(trained).score([{"features": {}}])
+    assert result["utility"] == pytest.approx(auctions.rate.mean(), rel=0.25)

@@ -25,8 +25,8 @@ def check_model(findings: Findings, scores: Columns, config: Config) -> None:
     too_many = observed >= 1 and pdtrc(observed - 1, predicted * limit) < _CHANCE
     if too_many or pdtr(observed, predicted / limit) < _CHANCE:
         _refuse(
-            f"it is not calibrated. It predicts {predicted:,.0f} outcomes on the held-out wins (the "
-            f"latest, if the log has timestamps), which had {observed:,.0f}. Check that outcomes "
+            f"it is not calibrated. It predicts {predicted:,.0f} outcomes on the held-out wins "
+            f"(the latest, if the log has timestamps), which had {observed:,.0f}. Check that outcomes "
             "were logged to the end and that --attribution-window is long enough. If the market "
             "changed, train on the rows since then, or raise max_miscalibration in the config file."
         )
@@ -35,7 +35,7 @@ def check_model(findings: Findings, scores: Columns, config: Config) -> None:
             f"its weights' effective sample size is {findings.effective_share:.1%} of the wins, "
             f"under the limit of {config.min_effective_share:.1%}. Much of the traffic is almost "
             "never won: bid higher on a sample of it, leave it out of the log, or lower "
-            "min_effective_share in the config file."
+            f"min_effective_share in the config file. {' '.join(findings.notes)}".rstrip()
         )
 
 

@@ -67,8 +67,8 @@ def assess(log: BidLog, sample: BidLog, config: Config) -> Design:
         )
     if not prices_seen and not config.random_bids:
         return design.failing(
-            "the log has no market prices, so what rivals knew can't be told from what our own "
-            "bids knew. Log the minimum to win as `price`, or pass --random-bids if, for the "
-            "same features, the bids varied only at random"
+            "the log has too few market prices or none, so what rivals knew can't be told from "
+            "what our own bids knew. Log the minimum to win as `price`, or pass --random-bids if, "
+            "for the same features, the bids varied only at random"
         )
     return design

@@ -23,7 +23,7 @@ from bidsight_training.estimator.export import export
 from bidsight_training.estimator.fusion import Trunk
 from bidsight_training.estimator.loop import Run, predict, training_run
 from bidsight_training.estimator.model import CLASS_GAP, LOG_ETA, STATISTICS, BidModel
-from bidsight_training.estimator.prices import fit_market
+from bidsight_training.estimator.price_fitting import MarketFitter
 from bidsight_training.findings import Findings
 from bidsight_training.identification import assess
 from bidsight_training.sampling import (
@@ -62,9 +62,10 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
     wins, win_rows = sample_outcomes(log, run.random)
     design, basis = assess(log, traffic, config), Basis(log)
 
-    market = fit_market(log, traffic, basis, held, run, own_signal=design.own_signal)
+    fitter = MarketFitter(log, traffic, basis, held, run, own_signal=design.own_signal)
+    market = fitter.fit(~held)
     calibration = market.calibrate(log.take(held))
-    on_wins, on_traffic = market.read(wins), market.read(traffic)
+    on_wins, on_traffic = fitter.read_wins(market, wins, win_rows), market.read(traffic)
     design = design.given_bid_variation(on_traffic.bid_variation)
     term = PriceTerm(on_wins.score, Bounds.of(wins).exact, on_wins.residual * design.own_signal)
     outcomes = fit_outcomes(

@@ -3,6 +3,9 @@
 Outcomes are rare, so shrinkage decides a click model's accuracy. Each group of coefficients gets a
 normal prior whose variance maximises the evidence (MacKay's update). Newton steps are solved by
 conjugate gradients, so the cost is linear in the rows and in the categories.
+
+Where one class was sampled down, the rows are fitted as they are, with the log of the sampling
+ratio as an offset. That is exact for a logistic model, and far less noisy than large weights.
 """
 
 from collections.abc import Callable
@@ -40,7 +43,7 @@ class Effects:
         self._covariates = np.vstack([covariates.T, np.ones(rows)])
         self._dense = self._covariates
         self._sparse = len(basis.groups)
-        self._variances = np.full(basis.groups.max() + 1, _START_VARIANCE)
+        self._variances = np.full(basis.groups.max(initial=-1) + 1, _START_VARIANCE)
         self.coefficients = np.zeros(self._sparse + len(self._covariates))
         rate = (wins.weight @ self._outcome + 1e-9) / (wins.weight @ (1 - self._outcome) + 1e-9)
         self.coefficients[-1] = np.log(rate)
@@ -89,15 +92,14 @@ class Effects:
     ) -> Floats:
         point, outcome = np.append(self.coefficients, np.zeros(size)), self._outcome
         linear = len(self.coefficients)
-        # Each outcome counts for one observation, whatever the scale of the sample weights.
-        rarer = outcome == (weight @ outcome < weight.sum() / 2)
-        weight = weight * (weight[rarer].sum() + 1e-9) / (weight[rarer] @ weight[rarer] + 1e-9)
+        means = np.array([_mean(weight[outcome == label]) for label in (0, 1)])
+        sampled, sampling = weight / means[outcome.astype(int)], np.log(means[0] / means[1])
         for _ in range(_MAX_STEPS):
             value, jacobian = term(point[linear:])
             self._dense = np.vstack([self._covariates, jacobian])
-            chance = expit(self.log_odds() + offset + value)
-            curvature, residual = weight * chance * (1 - chance), weight * (outcome - chance)
-            # Sampled-down rows are noisier than their weights say.
+            chance = expit(self.log_odds() + offset + value + sampling)
+            curvature, residual = sampled * chance * (1 - chance), sampled * (outcome - chance)
+            # Unequal weights within a class are noisier than their sum says.
             dispersion = max(residual @ residual / (curvature.sum() + 1e-9), 1)
             curvature, residual = curvature / dispersion, residual / dispersion
             precision = self._precision(size)
@@ -110,7 +112,21 @@ class Effects:
             moved = self._tune(curvature, precision) if tune else 0
             if step @ gradient < 0.2 and moved < 0.1:
                 break
+        self._set_level(weight, offset + term(point[linear:])[0])
         return point[linear:]
+
+    def _set_level(self, weight: Floats, offset: Floats) -> None:
+        """Move the intercept so that each win, judged as if it had been left out, adds up to the
+        outcomes seen. Otherwise a few heavily weighted wins would flatter their own rates."""
+        curvature, residual, precision = self._last_step
+        own = self._diagonal(curvature)
+        variance = min(np.sum(own / (own + precision)) / (curvature.sum() + 1e-9), 0.5)
+        left_out = self.log_odds() + offset - variance * residual.clip(-1, 1)
+        level = 0.0
+        for _ in range(4):
+            chance = expit(left_out + level)
+            level += weight @ (self._outcome - chance) / (weight @ (chance * (1 - chance)) + 1)
+        self.coefficients[-1] += level
 
     def _tune(self, curvature: Floats, precision: Floats) -> float:
         """MacKay's update of each group's variance. Returns the largest change of its log."""
@@ -151,3 +167,8 @@ class Effects:
     def _diagonal(self, curvature: Floats) -> Floats:
         sparse = curvature @ self._rows @ self._basis.matrix.power(2)
         return np.append(sparse, self._dense**2 @ curvature)
+
+
+def _mean(weight: Floats) -> float:
+    used = weight[weight > 0]
+    return float(used.mean()) if len(used) else 1.0

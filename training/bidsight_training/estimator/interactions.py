@@ -49,7 +49,7 @@ def fit_interactions(
         rate=0.005,
     )
     rate = float(np.average(wins.outcome, weights=weight))
-    descent.fit(held, "Interactions", tolerance=2e-4 * rate)
+    descent.fit(~held, held, "Interactions", tolerance=2e-4 * rate)
     network.cpu().requires_grad_(False)
     outcome, before = wins.outcome[held], offset[held]
     after = predict(network, wins.ids[held], before, outcome)

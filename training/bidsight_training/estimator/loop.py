@@ -103,17 +103,17 @@ class Descent:
         self._optimizer = torch.optim.Adam(groups, lr=rate, betas=(0.9, 0.99), fused=True)
         self._batch = 0
 
-    def fit(self, held: Bools, step: str, tolerance: float) -> None:
-        """Train on the rows not `held`, and keep the state with the least loss on those.
+    def fit(self, used: Bools, held: Bools, step: str, tolerance: float) -> None:
+        """Train on the `used` rows, and keep the state with the least loss on the `held` ones.
 
         Whenever a round gains less than `tolerance` the rate is cut, and the last cut ends it.
         """
-        rows = len(held) - int(held.sum())
+        rows = int(used.sum())
         self._batch = int(np.clip(rows // 100, 256, 4096))
         round_steps = int(np.clip(rows // self._batch, 20, _MAX_ROUND_STEPS))
         round_passes = round_steps * self._batch / rows
         judged = self._tensors(np.flatnonzero(held)[self._run.rank :: self._run.processes])
-        batches = self._batches(~held)
+        batches = self._batches(used)
         best, state, passes = self._loss(judged), copy.deepcopy(self._network.state_dict()), 0.0
         for stage, cut in enumerate(_RATE_CUTS):
             gain, rounds = np.inf, 0

@@ -16,11 +16,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from bidsight_models.arrays import Bools, Floats, Ints
+from bidsight_models.arrays import Floats, Ints
 from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis, Embedding
 from bidsight_training.estimator.bounds import Bounds, choose_knots
-from bidsight_training.estimator.loop import Descent, Run, predict, tensor
+from bidsight_training.estimator.loop import predict, tensor
 from bidsight_training.sampling import effective_size
 
 WIDTH, HIDDEN = 16, 48
@@ -28,7 +28,6 @@ LOCATION, LOG_SCALE, LOG_BID, LOG_BID_SPREAD, SUPPORT = range(5)
 SUMMARIES = 5
 MIN_BID_SPREAD = 0.05
 MAX_STRETCH = 8.0
-_PRIORS = {"embedding": 0.1, "stretch.weight": 0.05, "stretch.bias": 1.0, "weight": 0.3}
 _CALIBRATION_PRIOR = 0.05
 
 
@@ -187,24 +186,6 @@ def inputs(log: BidLog, mean_weight: float) -> tuple[Ints | Floats, ...]:
     bounds = Bounds.of(log)
     won, weight = log.won.astype(np.float32), log.weight / mean_weight
     return log.ids, np.log(bounds.price), bounds.exact, bounds.side, log.bid, won, weight
-
-
-def fit_market(
-    log: BidLog, sample: BidLog, basis: Basis, held: Bools, run: Run, *, own_signal: bool
-) -> MarketNetwork:
-    """Train the market network on all but the `held` rows."""
-    network = MarketNetwork(basis, sample, own_signal=own_signal)
-    mean_weight = float(log.weight.mean())
-    descent = Descent(
-        network,
-        lambda rows: inputs(log.take(rows), mean_weight),
-        run,
-        evidence=effective_size(log.weight),
-        priors=_PRIORS,
-        rate=0.01,
-    )
-    descent.fit(held, "Market prices", tolerance=3e-4)
-    return network.cpu().requires_grad_(False)
 
 
 def _trimmed(residual: Tensor) -> Tensor:

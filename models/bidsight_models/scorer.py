@@ -176,6 +176,11 @@ class Scorer:
         """The bundle's view of encoded rows, without the online correction."""
         return self._market(*self._run(ids))
 
+    def bid_limit(self, ids: Ints) -> Floats:
+        """The highest bid that the log has evidence for, without the online correction."""
+        limit: Floats = self._run(ids)[0][_ROW["bid_limit"]]
+        return limit
+
     def _run(self, ids: Ints) -> tuple[Floats, Floats]:
         summary, scores = self._graph.run(ids)
         table = summary.T.astype(np.float64, order="C")

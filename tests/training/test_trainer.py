@@ -153,7 +153,7 @@ def test_an_unknown_device_or_setting_is_named():
 
 
 def test_a_log_without_features_gives_one_answer_for_all():
-    auctions = draw()
+    auctions = draw(rows=60_000)
     trained = bidsight.train(auctions.log().select("bid", "won", "price", "outcome"))
     (result,) = bidsight.Scorer(trained).score([{"features": {}}])
     assert result["utility"] == pytest.approx(auctions.rate.mean(), rel=0.25)

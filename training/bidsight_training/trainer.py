@@ -67,7 +67,8 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
     calibration = market.calibrate(log.take(held))
     on_wins, on_traffic = fitter.read_wins(market, wins, win_rows), market.read(traffic)
     design = design.given_bid_variation(on_traffic.bid_variation)
-    term = PriceTerm(on_wins.score, Bounds.of(wins).exact, on_wins.residual * design.own_signal)
+    residual = on_wins.residual * design.own_signal
+    term = PriceTerm(on_wins.score, Bounds.of(wins).exact, residual, market.bid_effect)
     outcomes = fit_outcomes(
         Rows(wins, on_wins.summaries),
         held[win_rows],

@@ -36,14 +36,14 @@ class Basis:
         features = len(self.encoder.features)
         for index, (feature, block) in enumerate(self._blocks()):
             owner[block] = index
-            ramps = np.zeros((feature.size, 0))
-            if feature.kind == "number":
-                ramps = _ramps(self.counts[block])
-                self.free[block][FIRST_VALUE:] = feature.whole
-                curve_groups += [features + 2 * index] + [features + 2 * index + 1] * (
-                    ramps.shape[1] - 1
-                )
-            curves.append(scipy.sparse.csr_array(ramps))
+            if feature.kind != "number":
+                curves.append(scipy.sparse.csr_array((feature.size, 0)))
+                continue
+            ramps = _ramps(self.counts[block])
+            curves.append(scipy.sparse.csr_array(ramps.reshape(feature.size, -1)))
+            self.free[block][FIRST_VALUE:] = feature.whole
+            trend = features + 2 * index
+            curve_groups += [trend] + [trend + 1] * (ramps.shape[1] - 1)
         self.curves = scipy.sparse.csr_array(scipy.sparse.block_diag(curves))
         own = scipy.sparse.eye_array(self.encoder.rows, format="csc")[:, self.free]
         self.matrix = scipy.sparse.csr_array(scipy.sparse.hstack([own, self.curves]))
@@ -70,7 +70,7 @@ class Basis:
     def unknown(self) -> Floats:
         """1 in the rows that stand for a missing or unseen value."""
         flags = np.zeros(self.encoder.rows)
-        flags[np.add.outer(self.encoder.offsets, [MISSING, UNSEEN])] = 1
+        flags[[block.start + row for _, block in self._blocks() for row in (MISSING, UNSEEN)]] = 1
         return flags
 
     def _blocks(self) -> list[tuple[Feature, slice]]:

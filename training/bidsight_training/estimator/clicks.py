@@ -40,7 +40,8 @@ class LinearPart:
 
     def log_odds(self, rows: Rows) -> Floats:
         """Without the interactions."""
-        return self.table[rows.log.ids].sum(axis=1) + rows.summaries @ self.slopes + self.intercept
+        summed: Floats = self.table[rows.log.ids].sum(axis=1)
+        return summed + rows.summaries @ self.slopes + self.intercept
 
     def rescaled(self, slope: float, shift: float) -> "LinearPart":
         """The part whose log-odds are `slope` times these, plus `shift`."""
@@ -106,7 +107,7 @@ def fit_outcomes(
         gap = _feature_gap(regression, plain.part(), wins, traffic)
         estimate, covariance = regression.fit_term(log.weight, added, term, SLOPES)
         if covariance[0, 0] < MAX_ERROR**2:
-            bias = weigh_evidence(estimate, covariance, *gap)
+            bias = weigh_evidence(estimate, covariance, term.gamma, *gap)
         if bias and bias.found:
             regression.fit(log.weight, added + term(bias.slopes)[0], tune=True)
             won, base = plain.part(), regression.part()

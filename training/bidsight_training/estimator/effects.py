@@ -60,7 +60,8 @@ class Effects:
 
     def log_odds(self) -> Floats:
         """The linear part for each win."""
-        return self._rows @ self.table + self.slopes @ self._covariates
+        log_odds: Floats = self._rows @ self.table + self.slopes @ self._covariates
+        return log_odds
 
     def fit(self, weight: Floats, offset: Floats | float = 0.0, *, tune: bool = False) -> None:
         """Fit from where the last fit ended. With `tune`, the prior variances too."""
@@ -82,7 +83,7 @@ class Effects:
     def _covariance(self, directions: Floats) -> Floats:
         """The sandwich estimate, which holds for any sample weights, plus the priors' share."""
         curvature, residual, precision = self._last_step
-        columns = np.array([self._solve(curvature, precision, each, 1e-3) for each in directions])
+        columns = np.array([self._solve(curvature, precision, each, 0.01) for each in directions])
         influence = np.array([self._times(column) * residual for column in columns])
         covariance: Floats = influence @ influence.T + (columns * precision) @ columns.T
         return covariance
@@ -141,7 +142,8 @@ class Effects:
     def _precision(self, size: int) -> Floats:
         slopes = [_COVARIATE_VARIANCE] * (len(self._covariates) - 1)
         dense = [*slopes, 100.0**2, *[_TERM_VARIANCE] * size]
-        return 1 / np.concatenate([self._variances[self._basis.groups], dense])
+        precision: Floats = 1 / np.append(self._variances[self._basis.groups], dense)
+        return precision
 
     def _solve(self, curvature: Floats, precision: Floats, right: Floats, rtol: float) -> Floats:
         scale = 1 / np.sqrt(self._diagonal(curvature) + precision)

@@ -22,11 +22,11 @@ MAX_SLOPE = 1.5
 """The cap on κ and β."""
 MAX_ERROR = 0.4
 """With a standard error above this, the log has not measured κ."""
-CLEAR_GAP = 0.05
 
 _PRIOR_SPREAD = 0.5
 """How large κ and β tend to be where they are not 0."""
 _PRICE_ODDS, _BID_ODDS, _BEND_ODDS = 0.5, 0.25, 0.5
+_CLEAR_GAP, _CLEAR_GAMMA = 0.05, 0.1
 _STEP_CENTRES, _STEP_WIDTH, _STEP_HEIGHT = np.array([-1.5, -0.5, 0.5, 1.5]), 0.5, 0.2
 _BIDS_OF_EVIDENCE = 1000
 _EDGES = np.linspace(-8, 8, 641)
@@ -51,7 +51,8 @@ def _below(slopes: Floats) -> tuple[Floats, Floats]:
 class PriceTerm:
     """g(r) + β d for each win, as a function of the slopes (κ, β, b)."""
 
-    def __init__(self, score: Floats, exact: Floats, residual: Floats) -> None:
+    def __init__(self, score: Floats, exact: Floats, residual: Floats, gamma: float = 0) -> None:
+        self.gamma = gamma
         self.residual, self._bounded = residual, exact == 0
         self._columns = _columns(score.clip(-5, 5))
         self._columns[BETA] = residual
@@ -82,11 +83,19 @@ def _trust(log_odds: float) -> float:
     return float(np.tanh(max(log_odds, 0) / 2))
 
 
-def weigh_evidence(estimate: Floats, covariance: Floats, gap: float, gap_error: float) -> Bias:
+def _hint(size: float) -> float:
+    """The factor on prior odds from a related effect, in units of a clear one: at most 55."""
+    return float(np.exp(min(size**2 / 2, 4)))
+
+
+def weigh_evidence(
+    estimate: Floats, covariance: Floats, gamma: float, gap: float, gap_error: float
+) -> Bias:
     """Shrink β, then the bend, then κ, each given what was decided for the ones before.
 
     Rivals who outbid us on logged traffic that the plain model underrates (the feature `gap`) are
     likely to do so on unlogged signals too. So a clear gap raises the prior odds that κ is not 0.
+    Likewise for β if our bids clearly knew something of the rivals' (`gamma`).
     """
     slopes, spread = estimate.copy(), covariance.copy()
 
@@ -96,16 +105,17 @@ def weigh_evidence(estimate: Floats, covariance: Floats, gap: float, gap_error: 
         spread[:] -= along @ spread[part]
         slopes[part] = value
 
-    settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _PRIOR_SPREAD, _BID_ODDS))
+    odds = _BID_ODDS * _hint(gamma / _CLEAR_GAMMA)
+    settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _PRIOR_SPREAD, odds))
     # The bend was fitted under a standard normal prior, which gives Savage and Dickey's ratio.
     bend, bend_spread = slopes[BEND].copy(), spread[BEND, BEND]
     evidence = (bend @ np.linalg.solve(bend_spread, bend) + np.linalg.slogdet(bend_spread)[1]) / 2
     settle(BEND, bend * _trust(evidence + np.log(_BEND_ODDS)))
-    odds = _PRICE_ODDS * np.exp(min((gap / CLEAR_GAP) ** 2 / 2, 4))
+    odds = _PRICE_ODDS * _hint(gap / _CLEAR_GAP)
     slopes[KAPPA] = shrink(slopes[0], np.sqrt(spread[0, 0]), _PRIOR_SPREAD, odds)
     slopes[BEND] *= slopes[KAPPA] != 0
     slopes[:2] = slopes[:2].clip(-MAX_SLOPE, MAX_SLOPE)
-    found = bool(slopes.any()) or abs(gap) > max(CLEAR_GAP, 2 * gap_error)
+    found = bool(slopes.any()) or abs(gap) > max(_CLEAR_GAP, 2 * gap_error)
     return Bias(estimate, covariance, slopes, gap, gap_error, found)
 
 

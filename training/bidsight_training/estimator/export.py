@@ -40,7 +40,7 @@ def _trace(model: BidModel, ids: Ints) -> bytes:
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but takes a tenth of the time of its successor.
         warnings.simplefilter("ignore", DeprecationWarning)
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
         torch.onnx.export(
             model,
             (torch.from_numpy(ids[:2]),),

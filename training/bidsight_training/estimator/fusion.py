@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from bidsight_models.arrays import Floats
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.clicks import LinearPart, OutcomeModels
+from bidsight_training.estimator.interactions import InteractionNetwork
 from bidsight_training.estimator.loop import tensor
 from bidsight_training.estimator.prices import MarketNetwork
 
@@ -58,7 +59,8 @@ class Trunk(nn.Module):
 
     def __init__(self, basis: Basis, market: MarketNetwork, outcomes: OutcomeModels) -> None:
         super().__init__()
-        networks = [market] if outcomes.interactions is None else [market, outcomes.interactions]
+        networks: list[MarketNetwork | InteractionNetwork] = [market]
+        networks += [outcomes.interactions] if outcomes.interactions else []
         tables = [network.embedding.table() for network in networks]
         learned = np.column_stack([*tables, outcomes.won.table, outcomes.base.table])
         table = np.column_stack([basis.with_fallbacks(learned), basis.unknown()])
@@ -72,12 +74,13 @@ class Trunk(nn.Module):
 
         def through(layer: nn.Linear, *inputs: Floats) -> Floats:
             bias = 0 if layer.bias is None else one * layer.bias.numpy()
-            return np.hstack(inputs) @ layer.weight.numpy().T + bias
+            output: Floats = np.hstack(inputs) @ layer.weight.numpy().T + bias
+            return output
 
         first = np.hstack([through(n.hidden, e) for n, e in zip(networks, embedded, strict=True)])
         self.hidden = Affine(first[: table.shape[1]], first[-1])
         summaries = through(market.summary, embedded[0], hidden[0])
-        added = 0 * one
+        added: Floats = 0 * one
         if network := outcomes.interactions:
             added = through(network.output, hidden[1] - one * network.hidden.bias.relu().numpy())
 

@@ -19,6 +19,7 @@ from bidsight_models.errors import InputError
 Fetch = Callable[[Ints], Sequence[NDArray[Any]]]
 """Gives a network's inputs for some rows, and last their weights."""
 
+_PIECE = 4096
 _BLOCK = 1024
 _BLOCKS_IN_MEMORY = 512
 _MAX_ROUND_STEPS = 100
@@ -137,7 +138,9 @@ class Descent:
     @torch.no_grad()
     def _loss(self, columns: list[Tensor]) -> float:
         sums = torch.zeros(2, dtype=torch.float64, device=self._run.device)
-        for *inputs, weight in zip(*(column.split(4096) for column in columns), strict=True):
+        for *inputs, weight in zip(
+            *(torch.split(column, _PIECE) for column in columns), strict=True
+        ):
             sums += torch.stack([self._network(*inputs) @ weight, weight.sum()])
         if self._run.processes > 1:
             distributed.all_reduce(sums)
@@ -176,5 +179,5 @@ def tensor(array: NDArray[Any]) -> Tensor:
 @torch.no_grad()
 def predict(function: Callable[..., Tensor], *inputs: NDArray[Any]) -> NDArray[np.float64]:
     """Run a function of tensors over arrays, in pieces that fit the processor's cache."""
-    pieces = zip(*(tensor(array).split(4096) for array in inputs), strict=True)
+    pieces = zip(*(torch.split(tensor(array), _PIECE) for array in inputs), strict=True)
     return torch.cat([function(*piece) for piece in pieces]).double().numpy()

@@ -88,7 +88,7 @@ class OutcomeHead(nn.Module):
         corrected = np.append(np.ones(len(nodes)), 0)
         self.signs = tensor(np.concatenate([-corrected, corrected, [0]])[None])
         self.polarity = tensor(np.append(np.repeat([-1.0, 1.0], len(corrected)), 0))
-        mixing = block_diag(*[shares[:, None], 1] * 2, 1)
+        mixing = block_diag(*[shares[:, None], np.eye(1)] * 2, np.eye(1))
         self.mixing = Affine(mixing[:, [0, 2, 1, 3, 4]])
 
     def forward(self, activations: Tensor) -> tuple[Tensor, Tensor]:

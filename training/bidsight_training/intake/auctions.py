@@ -32,7 +32,7 @@ def read_rows(batch: Batch, columns: dict[str, str], config: Config) -> Rows:
     """The batch's auctions as it logs them. A row that can't be right raises an error."""
 
     def column(role: str, read: Any, default: float = np.nan) -> Floats:
-        values: Floats = np.full(batch.frame.height, default)
+        values: Floats = np.full(batch.frame.height, default, np.float64)
         return read(batch, columns[role]) if role in columns else values
 
     def refuse(wrong: Bools, role: str, problem: str) -> None:

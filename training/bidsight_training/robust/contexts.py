@@ -16,7 +16,6 @@ from scipy.optimize import brentq
 from bidsight_models.arrays import Floats, Ints
 from bidsight_models.bidding import surplus_curve
 from bidsight_models.errors import InputError
-from bidsight_models.graph import SUMMARY, Graph
 from bidsight_models.market import TINY_PRICE, Market
 from bidsight_models.scorer import Scorer
 from bidsight_training.robust.space import sparse_rows
@@ -127,8 +126,8 @@ def context_surplus(
     """Each context's mean surplus by the bundle, `[contexts, MULTIPLIERS]`, from a row sample."""
     chances = _SAMPLE / (context.max() + 1) / np.bincount(context)
     rows = np.flatnonzero(np.random.default_rng(0).random(len(context)) < chances[context])
-    summary = dict(zip(SUMMARY, Graph(scorer.bundle.graph).run(ids[rows])[0].T, strict=True))
-    market, utility, ceiling = scorer.market(ids[rows]), summary["utility"], summary["bid_limit"]
+    market, ceiling = scorer.market(ids[rows]), scorer.bid_limit(ids[rows])
+    utility = scorer.columns(ids[rows])["utility"]
     surplus = multiplier_surplus(market, utility, value, floor[rows], ceiling, first[rows])
     members = sparse_rows(context[rows, None], len(chances), weight[rows])
     return np.asarray(members.T @ surplus / members.sum(axis=0)[:, None])

@@ -6,9 +6,10 @@ python -m benchmarks.learning [--quick]
 import argparse
 import hashlib
 import statistics
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import msgspec
 import polars as pl
@@ -140,12 +141,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
-    without, with_log, ratio = scoring(3 if quick else 9)
+    with redirect_stdout(sys.stderr):  # The services' logs.
+        without, with_log, ratio = scoring(3 if quick else 15)
+        costs = learning(120_000 if quick else 480_000)
     figures = {
         "scoring without the decision log, µs a request": without,
         "scoring with it": with_log,
         "added by the log, %": 100 * (ratio - 1),
-        **learning(120_000 if quick else 480_000),
+        **costs,
     }
     figures["saturated workers that one learner keeps up with"] = (
         with_log / figures["learner, µs a request in all"]

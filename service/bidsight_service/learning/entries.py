@@ -22,7 +22,12 @@ ROW_BYTES = 100
 
 _MAX_BYTES = 2**28
 _encoder = msgspec.json.Encoder()
-_compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+_compressor = zstandard.ZstdCompressor(
+    # Short matches cost more time, and more bytes, than they save on lines like these.
+    compression_params=zstandard.ZstdCompressionParameters.from_level(
+        1, min_match=7, hash_log=13, write_checksum=True
+    )
+)
 _decompressor = zstandard.ZstdDecompressor()
 
 

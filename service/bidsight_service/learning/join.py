@@ -180,7 +180,8 @@ class Join:
         table.set("heard", rows[new], arrived[new])
         due = np.maximum(born[new] + waits.expiry, arrived[new] + waits.grace)
         self._schedule(PRICED, rows[new], due)
-        self._schedule(FILED, rows[new], np.maximum(born[new] + waits.window, due))
+        certain = np.where(types[new] == LOSS, arrived[new], due)
+        self._schedule(FILED, rows[new], np.maximum(born[new] + waits.window, certain))
 
         def part(flag: int) -> tuple[list[Event], Ints, Floats]:
             places = fresh[flag]

@@ -24,6 +24,14 @@ MAX_DEAD_LETTERS = 1000
 
 Entry = tuple[bytes, dict[bytes, bytes]]
 
+_OPTIONS: dict[str, Any] = {
+    "protocol": 2,
+    "socket_timeout": TIMEOUT,
+    "socket_connect_timeout": TIMEOUT,
+    "retry": Retry(NoBackoff(), 1),  # Once, for a connection that went stale.
+    "max_connections": 2**16,
+}
+
 # The flag lets the learner work, and so free memory, when Redis is full.
 _PRELUDE = """#!lua flags=allow-oom
 local stream, state, dead = KEYS[1], KEYS[2], KEYS[3]
@@ -122,6 +130,7 @@ class Store:
         self.memory = settings.learning_memory
         self._namespace = settings.namespace
         self._url = settings.redis.get_secret_value() if settings.redis else ""
+        self._single: Redis | None = None
         self._client: Any = None
         self._owner = uuid4().hex
 
@@ -134,8 +143,8 @@ class Store:
         return f"bidsight:{{{self._namespace}{part}}}:{name}"
 
     async def close(self) -> None:
-        if self._client is not None:
-            await self._client.aclose()
+        for client in {self._single, self._client} - {None}:
+            await client.aclose()
 
     async def append(self, shard: int, entries: Sequence[tuple[Packed, float]]) -> list[bool]:
         """Add each entry if it fits within its share of the memory limit, and say which did."""
@@ -188,18 +197,14 @@ class Store:
         return await (await self._connect()).eval(script, len(keys), *keys, *arguments)
 
     async def _connect(self) -> Any:
+        """The client for the kind of server that the URL turns out to name."""
         if self._client is None:
-            options: dict[str, Any] = {
-                "protocol": 2,
-                "socket_timeout": TIMEOUT,
-                "socket_connect_timeout": TIMEOUT,
-                "retry": Retry(NoBackoff(), 1),  # Once, for a connection that went stale.
-                "max_connections": 2**16,
-            }
-            async with Redis.from_url(self._url, **options) as probe:
-                info = await probe.info()
+            # Kept between attempts, since setting up TLS again would hold up scoring.
+            self._single = self._single or Redis.from_url(self._url, **_OPTIONS)
+            info = await self._single.info()
             if int(str(info["redis_version"]).partition(".")[0]) < 7:
                 raise RedisError(f"Redis is {info['redis_version']}, and 7.0 or later is needed")
-            kind = RedisCluster if info.get("cluster_enabled") else Redis
-            self._client = self._client or kind.from_url(self._url, **options)
+            if not info.get("cluster_enabled"):
+                self._client = self._single
+            self._client = self._client or RedisCluster.from_url(self._url, **_OPTIONS)
         return self._client

@@ -86,16 +86,16 @@ groups:
           summary: "{{ $value | humanizePercentage }} of rows are of a kind that the log hardly won."
       - alert: BidsightOutcomesMispredicted
         expr: |
-          job:bidsight_outcomes_observed:per_expected < 0.75
-          or job:bidsight_outcomes_observed:per_expected > 1.33
+          avg_over_time(job:bidsight_outcomes_observed:per_expected[30m]) < 0.75
+          or avg_over_time(job:bidsight_outcomes_observed:per_expected[30m]) > 1.33
         for: 30m
         labels: {severity: critical}
         annotations:
           summary: "Outcomes are {{ $value | humanizePercentage }} of what the model expects."
       - alert: BidsightWinsMispredicted
         expr: |
-          job:bidsight_wins_observed:per_expected < 0.75
-          or job:bidsight_wins_observed:per_expected > 1.33
+          avg_over_time(job:bidsight_wins_observed:per_expected[30m]) < 0.75
+          or avg_over_time(job:bidsight_wins_observed:per_expected[30m]) > 1.33
         for: 30m
         labels: {severity: warning}
         annotations:

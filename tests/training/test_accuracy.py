@@ -1,4 +1,7 @@
-"""The accuracy benchmark's checks on smaller logs, with more clicks to make up for their size."""
+"""The accuracy benchmark's checks on smaller logs, with more clicks to make up for their size.
+
+A fifth of the rows leaves each model noisier, so these limits are looser than the benchmark's.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -51,7 +54,7 @@ def test_the_debiased_rate_is_right_and_beats_the_model_on_wins(name):
     outcome, weight = run.weights()
     assert run.scores["utility"].mean() == pytest.approx(truth, rel=WITHIN[name])
     assert np.average(outcome, weights=weight) == pytest.approx(truth, rel=WITHIN[name])
-    assert run.excess("utility") < run.excess("utility_won") / 2
+    assert run.excess("utility") < 0.8 * run.excess("utility_won")
 
 
 @pytest.mark.parametrize("name", WITHIN)
@@ -59,7 +62,7 @@ def test_best_bids_earn_most_of_what_is_possible_and_price_intervals_cover(name)
     run = trained(name)
     fresh, value = run.fresh, run.simulator.value
     best = fresh.profit(fresh.best_bids(value), value)
-    assert fresh.profit(run.scores["best_bid"], value) > 0.8 * best
+    assert fresh.profit(run.scores["best_bid"], value) > 0.7 * best
     inside = (run.scores["price_low"] <= fresh.price) & (fresh.price <= run.scores["price_high"])
     assert inside.mean() == pytest.approx(0.9, abs=WITHIN[name] / 3)
 

@@ -31,6 +31,8 @@ ENTRYPOINT ["bidsight"]
 
 FROM runtime AS train
 COPY --from=build-train /opt/bidsight /opt/bidsight
+# Under `docker run --user`, PyTorch still needs a user name, and Matplotlib a folder.
+ENV USER=bidsight MPLCONFIGDIR=/tmp/matplotlib
 
 FROM runtime AS serve
 COPY --from=build /opt/bidsight /opt/bidsight

@@ -6,7 +6,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections import Counter
+from collections import defaultdict
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -50,16 +50,16 @@ def run_tour(bundle: Path, rows: int) -> None:
         )
         _compare_bidders(market, bidder, size)
         _heading("3. Follow a market that shifts")
-        if (learning := bidder.learning())["state"] == "off":
-            _say(f"Skipped. {learning['reason']} Then run the demo again.")
+        if (learning := bidder.learning())["state"] != "learning":
+            _say(f"Skipped. {learning['reason']}")
         else:
             _follow_shift(market, bidder, Scorer(bundle), size)
     _suggest(market, bundle)
 
 
 def _compare_bidders(market: Simulator, bidder: Bidder, size: int) -> None:
-    clicks: dict[str, float] = Counter()
-    profit: dict[str, float] = Counter()
+    clicks: dict[str, float] = defaultdict(float)
+    profit: dict[str, float] = defaultdict(float)
     with progress_bar() as report:
         for number in range(ROUNDS):
             report("Bidding", number / ROUNDS)

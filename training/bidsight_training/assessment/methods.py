@@ -37,7 +37,8 @@ def predict_rates(
     chance = scorer.market(wins.ids).win_probability(wins.bid)
     tune = _fine_tuner(Basis(log), wins, on_wins, ids, wanted)
 
-    published = Tilt(form="published")
+    # The paper's statistics. With the click rate among them too, this form does far worse.
+    published = Tilt("published", ("price_mean", "price_spread"))
     tilt = fit_tilt(
         tilt_sample(on_wins, wins.weight, published),
         wins.outcome,

@@ -88,12 +88,13 @@ class Learner:
 
     async def _take_over(self, number: int) -> Shard | None:
         lease = await self.store.lease(number)
-        former = self._former.pop(number, None)
         if lease is None:
+            self._former.pop(number, None)
             self._say(number, "standing by for the active learner")
             return None
         shard = Shard(self._settings, self.store, number, self.scorer)
-        await shard.resume(lease, former)
+        await shard.resume(lease, self._former.get(number))
+        self._former.pop(number, None)
         self.active[number] = shard
         return shard
 

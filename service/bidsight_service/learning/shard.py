@@ -95,7 +95,7 @@ class Shard:
         await self._finish()
         lease = await self._renew()
         started = time.monotonic()
-        if lease.length < self._entries:
+        if lease.commit != self._next.follows or lease.length < self._entries:
             raise Superseded
         if scorer is not self.scorer:
             await self._load(scorer)

@@ -167,6 +167,18 @@ def test_a_replaced_learner_cannot_commit(rigs, market):
     assert rigs.do(rig.status(new))["wins"] == truth(auctions)[0]
 
 
+def test_a_redis_that_came_back_empty_costs_no_model_and_repeats_no_win(rigs, market):
+    rig, earlier, later = rigs(), market.draw(200), market.draw(2000)
+    rig.play(earlier, seconds=1)
+    learner = rig.learner()
+    rigs.do(rig.run(learner, 20))
+    rig.client.delete(rig.store.key("events", 0), rig.store.key("state", 0))
+    rig.play(later, first_second=30)
+    for second in (70, 71):
+        rigs.do(rig.run(learner, second))
+    assert rigs.do(rig.status(learner))["wins"] == truth(earlier)[0] + truth(later)[0]
+
+
 def test_a_commit_whose_answer_was_lost_applies_once(rigs, market):
     rig, auctions = rigs(), market.draw(2000)
     rig.play(auctions)

@@ -59,8 +59,11 @@ def test_utility_stays_put_without_a_shift_and_follows_a_threefold_one(bundle_pa
 
         truth = probe.rate[phones].mean()
         path = [utility()[phones].mean() / truth for _ in feed(service, market, 25, shift)]
-        online = learned(service)
+        online = service.status()["online"]
         path.append(utility()[phones].mean() / truth)
+        while online["pending"]:
+            online = service.status()["online"]
+            path.append(utility()[phones].mean() / truth)
         assert path[0] < 0.5
         assert path[-1] > 0.8
         assert max(path) < 1.2

@@ -53,8 +53,10 @@ def closed_loop(port: int, requests: Sequence[bytes], connections: int, seconds:
     return int(re.search(r"(\d+) requests in", report)[1])
 
 
-def open_loop(port: int, requests: Sequence[bytes], rate: float, seconds: float) -> np.ndarray:
-    """The latency of each request of a Poisson stream, over up to 64 connections.
+def open_loop(
+    port: int, requests: Sequence[bytes], rate: float, seconds: float, connections: int = 64
+) -> np.ndarray:
+    """The latency of each request of a Poisson stream, sent on whichever connection is free.
 
     A latency counts from when its request was due, so a server that stalls can't hide it by
     holding up the sender. A request still unanswered a second after the end counts as infinite.
@@ -63,7 +65,8 @@ def open_loop(port: int, requests: Sequence[bytes], rate: float, seconds: float)
     latencies = np.full(len(due), np.inf)
     with ExitStack() as stack, selectors.DefaultSelector() as selector:
         idle = [
-            stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(64)
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            for _ in range(connections)
         ]
         for connection in idle:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -91,11 +91,13 @@ def running(name: str, setting: int | None, bundle: Path) -> Iterator[Server]:
                     time.sleep(0.02)
             yield Server(name, port, process, time.perf_counter() - began)
         finally:
-            with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-                process.terminate()
-                process.wait(20)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            try:
+                with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+                    process.terminate()
+                    process.wait(5)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 def _answers(client: httpx.Client, path: str) -> bool:
@@ -186,6 +188,7 @@ def _triton(delay: int, port: int, folder: Path):
         "--allow-grpc=false",
         "--allow-metrics=false",
         "--log-info=false",
+        "--exit-timeout-secs=2",
     ]
     variables = {
         "PYTHONHOME": sys.base_prefix,

@@ -194,8 +194,8 @@ def latency_table(servers: list[Server], rates: list[float], seconds: int) -> No
             _print_row([f"{rate:,.0f}", name, *cells])
 
 
-def swap_latency(seconds: int) -> None:
-    """Print the latency at 1,000 requests a second while the model changes every second."""
+def own_latency(seconds: int) -> None:
+    """Print Bidsight's latency on one connection, and while its model changes every second."""
     bundle, done = Bundle.read(workload.bundle_path()), threading.Event()
     manifest = msgspec.structs.replace(bundle.manifest, attribution_window=1)
     with tempfile.TemporaryDirectory() as folder:
@@ -207,10 +207,14 @@ def swap_latency(seconds: int) -> None:
                 exchange(path, path.with_suffix(".previous"))
 
         with running("bidsight", None, path) as server:
+            requests = _requests("bidsight", ONE_ROW)
+            alone = open_loop(server.port, requests, 1000, seconds, connections=1)
             threading.Thread(target=swap, daemon=True).start()
-            latencies = open_loop(server.port, _requests("bidsight", ONE_ROW), 1000, seconds)
+            swapping = open_loop(server.port, requests, 1000, seconds)
             done.set()
-    print(f"\nLongest wait while the model changes every second: {1000 * latencies.max():.0f} ms")
+    p99 = 1000 * np.quantile(alone, 0.99, method="higher")
+    print(f"At 1,000 requests a second on one connection, p99 is {p99:.2f} ms.")
+    print(f"With a new model every second, the longest wait is {1000 * swapping.max():.0f} ms.")
 
 
 def _print_head(cells: list[str]) -> None:
@@ -232,7 +236,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
-        "--seconds", type=int, default=1, help="of each round; latency gets 5 times"
+        "--seconds", type=int, default=1, help="of each round; latency gets 4 times"
     )
     options = parser.parse_args()
 
@@ -256,12 +260,12 @@ def main() -> None:
             top = speeds.get(("fastapi", ONE_ROW))
             rates = [1000, *([round(1.2 * top, -2)] if top else [])]
         if rates:
-            latency_table(servers, rates, 5 * options.seconds)
+            latency_table(servers, rates, 4 * options.seconds)
         for server in servers:
             if server.name == "bidsight":
                 print_conditions(server)
     if rates:
-        swap_latency(5 * options.seconds)
+        own_latency(4 * options.seconds)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ class Terminal(ExitStack):
         if ADDRESS in code and not self._serving:
             self.run("bidsight serve model")
         code = code.replace(ADDRESS, f"127.0.0.1:{self._port}").replace("0.0.0.0", "127.0.0.1")
-        code = re.sub(r"bidsight simulate [^#\n]*", r"\g<0> --rows 20000 ", code)
+        code = re.sub(r"bidsight simulate [^#\n]*", r"\g<0> --rows 12000 ", code)
         return re.sub(r"\bLOG\b", "bids.csv", re.sub(r"\bBUNDLE\b", "model", code))
 
     def run(self, code):

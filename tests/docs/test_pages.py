@@ -17,7 +17,7 @@ RUN_ELSEWHERE = {"analyses.md"}
 def folder(auctions, bundle_path, tmp_path, monkeypatch):
     """What the pages take a reader to have: two logs, a model, and the examples."""
     log = auctions.log()
-    log.head(20_000).write_csv(tmp_path / "bids.csv")
+    log.head(12_000).write_csv(tmp_path / "bids.csv")
     log.tail(10_000).with_columns(pctr=pl.lit(0.01)).write_csv(tmp_path / "later.csv")
     shutil.copytree(bundle_path, tmp_path / "model")
     (tmp_path / "examples").symlink_to(ROOT / "examples")

@@ -85,10 +85,14 @@ def test_every_dashboard_query_has_data(query):
     dashboard = json.loads((MONITORING / "grafana" / "dashboards" / "bidsight.json").read_text())
     targets = [target for panel in dashboard["panels"] for target in panel.get("targets", [])]
     assert len(targets) > 30
-    for expression in (target["expr"] for target in targets):
-        values = query(expression)
-        assert values, expression
-        assert all(map(math.isfinite, values)), expression
+
+    def has_data(target):
+        values = query(target["expr"])
+        return values and all(map(math.isfinite, values))
+
+    with suppress(TimeoutError):  # A rate needs a second scrape of its series.
+        wait_for(lambda: all(map(has_data, targets)), timeout=20)
+    assert [target["expr"] for target in targets if not has_data(target)] == []
     assert query("bidsight_workers") == [2]
     assert query("bidsight_learner_up") == [1]
 

@@ -78,7 +78,7 @@ def test_effects_reach_the_optimum_that_bfgs_finds(log):
         effects.fit(wins.weight)
     design = basis.matrix.toarray()[wins.ids].sum(axis=1)
     design = np.column_stack([design, covariate, np.ones(len(wins))])
-    precision = 1 / np.append(np.full(design.shape[1] - 2, 0.2), [0.25, 100]) ** 2
+    precision = 1 / np.append(np.full(design.shape[1] - 2, 0.2), [0.5, 100]) ** 2
 
     def loss(point):
         log_odds = design @ point

@@ -101,13 +101,14 @@ def test_a_lump_of_prices_is_learned():
     assert over - under == pytest.approx(np.mean(lumpy == 1.5), rel=0.15)
 
 
-def test_an_interaction_is_learned():
+def test_an_interaction_of_numbers_is_learned():
     random = np.random.default_rng(0)
-    a, b = random.integers(2, size=(2, 40_000))
-    rate = np.where(a == b, 0.12, 0.02)
+    a, b = random.normal(size=(2, 60_000))
+    rate = np.where(a * b > 0, 0.12, 0.02)
     log = pl.DataFrame({"a": a, "b": b, "bid": 2.0, "outcome": random.random(len(a)) < rate})
-    found = bidsight.Scorer(bidsight.train(log, auction="first")).score(log.head(50))["utility"]
-    assert found.to_numpy() == pytest.approx(rate[:50], rel=0.2)
+    corners = pl.DataFrame({"a": [1.0, -1, 1, -1], "b": [1.0, -1, -1, 1]})
+    found = bidsight.Scorer(bidsight.train(log, auction="first")).score(corners)["utility"]
+    assert found.to_list() == pytest.approx([0.12, 0.12, 0.02, 0.02], rel=0.35)
 
 
 def test_a_category_that_is_new_in_the_latest_rows_is_learned():
@@ -157,3 +158,14 @@ def test_a_log_without_features_gives_one_answer_for_all():
     trained = bidsight.train(auctions.log().select("bid", "won", "price", "outcome"))
     (result,) = bidsight.Scorer(trained).score([{"features": {}}])
     assert result["utility"] == pytest.approx(auctions.rate.mean(), rel=0.25)
+
+
+def test_a_pair_that_stands_out_is_found_in_a_small_log():
+    auctions = draw(rows=8_000)
+    pair = auctions.features.select((pl.col("creative") == "c-2") & (pl.col("region") == "r-1"))
+    inside = pair.to_series().to_numpy()
+    lucky = inside & (np.random.default_rng(0).random(len(inside)) < 0.6)
+    auctions = replace(auctions, outcome=auctions.outcome | lucky)
+    utility = score(bidsight.train(auctions.log()), auctions)["utility_won"].to_numpy()
+    assert utility[inside].mean() > 0.45
+    assert utility[~inside].mean() < 0.1

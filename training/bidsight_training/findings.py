@@ -19,8 +19,13 @@ class Bias:
     gap: float
     """ln of the factor by which the market's summaries alone move the plain model's mean rate."""
     gap_error: float
-    found: bool
-    """Whether there is enough of either to correct."""
+    kept_gap: float
+    """The gap as it is used."""
+
+    @property
+    def found(self) -> bool:
+        """Whether there is enough evidence to correct anything."""
+        return bool(self.slopes.any())
 
 
 @dataclass(frozen=True)

@@ -11,27 +11,38 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from bidsight_models.arrays import Bools, Floats
+from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.calibration import calibrate
+from bidsight_training.estimator.crosses import MAX_CROSSES, cross_columns, find_crosses
 from bidsight_training.estimator.effects import Effects
 from bidsight_training.estimator.evidence import MAX_ERROR, SLOPES, PriceTerm, weigh_evidence
 from bidsight_training.estimator.interactions import InteractionNetwork, fit_interactions
 from bidsight_training.estimator.loop import Run, predict
+from bidsight_training.estimator.prices import SUMMARIES
 from bidsight_training.findings import Bias, HeldOut
+
+_CROSS_UNIT = 1 / 3
+"""A cross stood out, so its prior is three times as wide as that of a summary."""
+_CROSS_ROUNDS = 3
 
 
 class Rows(NamedTuple):
-    """Rows of the log, and the market network's summaries of them."""
+    """Rows of the log, and their covariates: the market network's summaries, then any crosses."""
 
     log: BidLog
-    summaries: Floats
+    covariates: Floats
+
+    def crossed(self, crosses: Ints) -> "Rows":
+        """The rows with a covariate for each of these crosses."""
+        columns = cross_columns(self.log.ids, crosses)
+        return Rows(self.log, np.hstack([self.covariates[:, :SUMMARIES], columns]))
 
 
 @dataclass(frozen=True)
 class LinearPart:
-    """log-odds = Σ table[ids] + summaries · slopes + intercept + gain · interactions(ids)"""
+    """log-odds = Σ table[ids] + covariates · slopes + intercept + gain · interactions(ids)"""
 
     table: Floats
     slopes: Floats
@@ -41,7 +52,7 @@ class LinearPart:
     def log_odds(self, rows: Rows) -> Floats:
         """Without the interactions."""
         summed: Floats = self.table[rows.log.ids].sum(axis=1)
-        return summed + rows.summaries @ self.slopes + self.intercept
+        return summed + rows.covariates @ self.slopes + self.intercept
 
     def rescaled(self, slope: float, shift: float) -> "LinearPart":
         """The part whose log-odds are `slope` times these, plus `shift`."""
@@ -55,18 +66,20 @@ class OutcomeModels:
 
     won: LinearPart
     base: LinearPart
+    crosses: Ints
     interactions: InteractionNetwork | None
     bias: Bias | None
     held_out: HeldOut
 
 
 class _Regression(Effects):
-    """`Effects` with slopes on the standardised summaries."""
+    """`Effects` with slopes on the standardised covariates."""
 
     def __init__(self, basis: Basis, wins: Rows) -> None:
-        self.centre = wins.summaries.mean(axis=0)
-        self.spread = np.maximum(wins.summaries.std(axis=0), 0.1)
-        super().__init__(basis, wins.log, (wins.summaries - self.centre) / self.spread)
+        self.centre = wins.covariates.mean(axis=0)
+        self.spread = np.maximum(wins.covariates.std(axis=0), 0.1)
+        self.spread[SUMMARIES:] = _CROSS_UNIT
+        super().__init__(basis, wins.log, (wins.covariates - self.centre) / self.spread)
 
     def part(self) -> LinearPart:
         slopes = self.slopes[:-1] / self.spread
@@ -88,10 +101,11 @@ def fit_outcomes(
     Where no bias is found, one model serves as both, so that debiasing changes nothing.
     """
     run.report("Outcomes on wins", 0)
-    log, regression = wins.log, _Regression(basis, wins)
+    log = wins.log
     # Held-out wins judge a first fit. The additive part then learns from them too.
     held = held if log.outcome[~held].any() else np.zeros_like(held)
-    regression.fit(log.weight * ~held, tune=True)
+    regression, crosses = _fit_with_crosses(basis, wins, log.weight * ~held)
+    wins, traffic = wins.crossed(crosses), traffic.crossed(crosses)
     interactions = fit_interactions(log, held, regression.log_odds(), basis, run)
     added = predict(interactions.log_odds, log.ids) if interactions else np.zeros(len(log))
     unseen = regression.log_odds() + added
@@ -102,25 +116,45 @@ def fit_outcomes(
     bias = None
     if term is not None:
         run.report("Outcomes given the price", 0)
-        plain = _Regression(basis, Rows(log, 0 * wins.summaries))
+        crossed = np.arange(SUMMARIES + len(crosses)) >= SUMMARIES
+        plain = _Regression(basis, Rows(log, wins.covariates * crossed))
         plain.fit(log.weight, added, tune=True)
-        gap = _feature_gap(regression, plain.part(), wins, traffic)
+        gap, direction = _feature_gap(regression, plain.part(), wins, traffic)
+        gap_error = regression.slope_error(direction)
         estimate, covariance = regression.fit_term(log.weight, added, term, SLOPES)
         if covariance[0, 0] < MAX_ERROR**2:
-            bias = weigh_evidence(estimate, covariance, term.gamma, *gap)
-        if bias and bias.found:
+            bias = weigh_evidence(estimate, covariance, term.gamma, gap, gap_error)
             regression.fit(log.weight, added + term(bias.slopes)[0], tune=True)
-            won, base = plain.part(), regression.part()
+            regression.nudge(direction, bias.kept_gap - gap)
+            base = regression.part()
+            won = plain.part() if bias.found else base
     won, base = (part.rescaled(held_out.slope, shift) for part in (won, base))
-    return OutcomeModels(won, base, interactions, bias, held_out)
+    return OutcomeModels(won, base, crosses, interactions, bias, held_out)
+
+
+def _fit_with_crosses(basis: Basis, wins: Rows, weight: Floats) -> tuple[_Regression, Ints]:
+    """Fit, add the crosses that the fit misses, and repeat."""
+    crosses = np.zeros((0, 2), np.intp)
+    for rounds_left in reversed(range(_CROSS_ROUNDS)):
+        regression = _Regression(basis, wins.crossed(crosses))
+        regression.fit(weight, tune=True)
+        room = MAX_CROSSES - len(crosses)
+        if not rounds_left or not room:
+            break
+        found = find_crosses(wins.log, weight, regression.log_odds(), room)
+        if not len(found):
+            break
+        crosses = np.vstack([crosses, found])
+    return regression, crosses
 
 
 def _feature_gap(
     informed: _Regression, plain: LinearPart, wins: Rows, traffic: Rows
-) -> tuple[float, float]:
-    """ln of the factor by which the summaries alone move the mean rate, and its standard error."""
+) -> tuple[float, Floats]:
+    """ln of the factor by which the summaries alone move the mean rate, and its gradient."""
     outcomes = traffic.log.weight * expit(informed.part().log_odds(traffic))
     gap = np.log(outcomes.sum() / (traffic.log.weight @ expit(plain.log_odds(traffic))))
-    apart = np.average(traffic.summaries, axis=0, weights=outcomes)
-    apart -= np.average(wins.summaries, axis=0, weights=wins.log.weight * wins.log.outcome)
-    return float(gap), informed.slope_error(apart / informed.spread)
+    apart = np.average(traffic.covariates, axis=0, weights=outcomes)
+    apart -= np.average(wins.covariates, axis=0, weights=wins.log.weight * wins.log.outcome)
+    apart[SUMMARIES:] = 0
+    return float(gap), apart / informed.spread

@@ -25,22 +25,27 @@ Term = Callable[[Floats], tuple[Floats, Floats]]
 _START_VARIANCE = 0.2**2
 _HYPERPRIOR = 0.5
 """A group's variance is pulled to its start as by this many well-measured coefficients."""
-_COVARIATE_VARIANCE = 0.25**2
+_COVARIATE_VARIANCE = 0.5**2
 _TERM_VARIANCE = 1.0
+_EXACT = 0.005
+"""A direction in which the slopes are known this well is hardly nudged."""
 _MAX_STEPS = 25
+
+
+def one_hot(log: BidLog) -> scipy.sparse.csr_array:
+    """Which rows of the lookup table each row of the log uses."""
+    rows, slots = log.ids.shape
+    entries = np.ones(rows * slots), log.ids.ravel(), np.arange(rows + 1) * slots
+    return scipy.sparse.csr_array(entries, shape=(rows, log.encoder.rows))
 
 
 class Effects:
     """log-odds = Σ table[ids] + covariates · slopes + intercept + term(parameters) + offset"""
 
     def __init__(self, basis: Basis, wins: BidLog, covariates: Floats) -> None:
-        rows, slots = wins.ids.shape
-        self._rows = scipy.sparse.csr_array(
-            (np.ones(rows * slots), wins.ids.ravel(), np.arange(rows + 1) * slots),
-            shape=(rows, basis.encoder.rows),
-        )
+        self._rows = one_hot(wins)
         self._basis, self._outcome = basis, wins.outcome.astype(np.float64)
-        self._covariates = np.vstack([covariates.T, np.ones(rows)])
+        self._covariates = np.vstack([covariates.T, np.ones(len(wins))])
         self._dense = self._covariates
         self._sparse = len(basis.groups)
         self._variances = np.full(basis.groups.max(initial=-1) + 1, _START_VARIANCE)
@@ -80,6 +85,13 @@ class Effects:
         """The standard error of slopes · direction after `fit`."""
         return float(self._covariance(np.pad(direction, (self._sparse, 1))[None])[0, 0] ** 0.5)
 
+    def nudge(self, direction: Floats, change: float) -> None:
+        """After `fit`, add `change` to slopes · direction at the least cost in fit."""
+        curvature, _, precision = self._last_step
+        direction = np.pad(direction, (self._sparse, 1))
+        step = self._solve(curvature, precision, direction, 0.01)
+        self.coefficients += step * change / (step @ direction + _EXACT**2)
+
     def _covariance(self, directions: Floats) -> Floats:
         """The sandwich estimate, which holds for any sample weights, plus the priors' share."""
         curvature, residual, precision = self._last_step
@@ -93,8 +105,7 @@ class Effects:
     ) -> Floats:
         point, outcome = np.append(self.coefficients, np.zeros(size)), self._outcome
         linear = len(self.coefficients)
-        means = np.array([_mean(weight[outcome == label]) for label in (0, 1)])
-        sampled, sampling = weight / means[outcome.astype(int)], np.log(means[0] / means[1])
+        sampled, sampling = as_sampled(weight, outcome)
         for _ in range(_MAX_STEPS):
             value, jacobian = term(point[linear:])
             self._dense = np.vstack([self._covariates, jacobian])
@@ -140,8 +151,11 @@ class Effects:
         return float(change.max(initial=0))
 
     def _precision(self, size: int) -> Floats:
-        slopes = [_COVARIATE_VARIANCE] * (len(self._covariates) - 1)
-        dense = [*slopes, 100.0**2, *[_TERM_VARIANCE] * size]
+        dense = (
+            [_COVARIATE_VARIANCE] * (len(self._covariates) - 1)
+            + [100.0**2]
+            + [_TERM_VARIANCE] * size
+        )
         precision: Floats = 1 / np.append(self._variances[self._basis.groups], dense)
         return precision
 
@@ -169,6 +183,12 @@ class Effects:
     def _diagonal(self, curvature: Floats) -> Floats:
         sparse = curvature @ self._rows @ self._basis.matrix.power(2)
         return np.append(sparse, self._dense**2 @ curvature)
+
+
+def as_sampled(weight: Floats, outcome: Floats) -> tuple[Floats, float]:
+    """The weights with a mean of 1 in each class, and the log-odds that makes up for that."""
+    means = np.array([_mean(weight[outcome == label]) for label in (0, 1)])
+    return weight / means[outcome.astype(int)], float(np.log(means[0] / means[1]))
 
 
 def _mean(weight: Floats) -> float:

@@ -10,7 +10,7 @@ only a bound t on r is known, g(r) becomes ln E[exp g(r) | r < t].
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import logsumexp, ndtr, softmax
 
 from bidsight_models.arrays import Floats
 from bidsight_models.market import BEND_SCORES
@@ -23,10 +23,12 @@ MAX_SLOPE = 1.5
 MAX_ERROR = 0.4
 """With a standard error above this, the log has not measured κ."""
 
-_PRIOR_SPREAD = 0.5
-"""How large κ and β tend to be where they are not 0."""
-_PRICE_ODDS, _BID_ODDS, _BEND_ODDS = 0.5, 0.25, 0.5
-_CLEAR_GAP, _CLEAR_GAMMA = 0.05, 0.1
+_KINDS_OF_BIAS = ((0.2, 0.2, 0.7, 24, 0), (0.6, 0.1, 0.0, 2, 0.5))
+"""The prior on (κ, gap), as a mild and a strong kind. Each has two standard deviations, their
+correlation, and its odds against no bias if rivals chase outcomes (the usual case) or shun them."""
+_EXACT_GAP = 0.002
+_BID_ODDS, _BID_SPREAD, _CLEAR_GAMMA = 0.05, 0.5, 0.08
+_BEND_ODDS = 0.5
 _STEP_CENTRES, _STEP_WIDTH, _STEP_HEIGHT = np.array([-1.5, -0.5, 0.5, 1.5]), 0.5, 0.2
 _BIDS_OF_EVIDENCE = 1000
 _EDGES = np.linspace(-8, 8, 641)
@@ -83,19 +85,19 @@ def _trust(log_odds: float) -> float:
     return float(np.tanh(max(log_odds, 0) / 2))
 
 
-def _hint(size: float) -> float:
-    """The factor on prior odds from a related effect, in units of a clear one: at most 55."""
-    return float(np.exp(min(size**2 / 2, 4)))
+def _log_density(point: Floats, covariance: Floats) -> float:
+    """Of a centred normal, over that of the standard normal at 0."""
+    return float(
+        -(point @ np.linalg.solve(covariance, point) + np.linalg.slogdet(covariance)[1]) / 2
+    )
 
 
 def weigh_evidence(
     estimate: Floats, covariance: Floats, gamma: float, gap: float, gap_error: float
 ) -> Bias:
-    """Shrink β, then the bend, then κ, each given what was decided for the ones before.
+    """Shrink β, then the bend, then κ with the `gap`, each given what was decided before.
 
-    Rivals who outbid us on logged traffic that the plain model underrates (the feature `gap`) are
-    likely to do so on unlogged signals too. So a clear gap raises the prior odds that κ is not 0.
-    Likewise for β if our bids clearly knew something of the rivals' (`gamma`).
+    β is likelier not to be 0 where our bids clearly knew something of the rivals' (`gamma`).
     """
     slopes, spread = estimate.copy(), covariance.copy()
 
@@ -105,18 +107,39 @@ def weigh_evidence(
         spread[:] -= along @ spread[part]
         slopes[part] = value
 
-    odds = _BID_ODDS * _hint(gamma / _CLEAR_GAMMA)
-    settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _PRIOR_SPREAD, odds))
+    odds = _BID_ODDS * np.exp(min((gamma / _CLEAR_GAMMA) ** 2 / 2, 6))
+    settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _BID_SPREAD, odds))
     # The bend was fitted under a standard normal prior, which gives Savage and Dickey's ratio.
     bend, bend_spread = slopes[BEND].copy(), spread[BEND, BEND]
-    evidence = (bend @ np.linalg.solve(bend_spread, bend) + np.linalg.slogdet(bend_spread)[1]) / 2
+    evidence = -_log_density(bend, bend_spread)
     settle(BEND, bend * _trust(evidence + np.log(_BEND_ODDS)))
-    odds = _PRICE_ODDS * _hint(gap / _CLEAR_GAP)
-    slopes[KAPPA] = shrink(slopes[0], np.sqrt(spread[0, 0]), _PRIOR_SPREAD, odds)
-    slopes[BEND] *= slopes[KAPPA] != 0
+    kappa, noise = slopes[0], np.diag([spread[0, 0], gap_error**2 + _EXACT_GAP**2])
+    slopes[0], kept_gap = _shrink_together(np.array([kappa, max(gap, 0)]), noise)
+    if gap < 0:
+        # A few segments, such as two unlike days, can fake this. So κ must confirm it.
+        kept_gap = gap * slopes[0] / kappa if slopes[0] < 0 else 0.0
+    slopes[BEND] *= slopes[0] != 0
     slopes[:2] = slopes[:2].clip(-MAX_SLOPE, MAX_SLOPE)
-    found = bool(slopes.any()) or abs(gap) > max(_CLEAR_GAP, 2 * gap_error)
-    return Bias(estimate, covariance, slopes, gap, gap_error, found)
+    return Bias(estimate, covariance, slopes, gap, gap_error, kept_gap)
+
+
+def _shrink_together(estimate: Floats, noise: Floats) -> Floats:
+    """`shrink` for κ and the feature gap, which show the same thing within and between requests.
+
+    Rivals who outbid us on logged traffic that the plain model underrates tend to do so on
+    unlogged signals too. So each is evidence for the other.
+    """
+    unbiased = _log_density(estimate, noise)
+    log_odds, means = [], []
+    for kappa, gap, correlation, chasing, shunning in _KINDS_OF_BIAS:
+        prior = np.outer([kappa, gap], [kappa, gap]) * [[1, correlation], [correlation, 1]]
+        gain = prior @ np.linalg.inv(prior + noise)
+        means.append(gain @ estimate)
+        positive = ndtr(means[-1][0] / np.sqrt((gain @ noise)[0, 0]))
+        odds = positive * chasing + (1 - positive) * shunning + 1e-300
+        log_odds.append(np.log(odds) + _log_density(estimate, prior + noise) - unbiased)
+    shrunk: Floats = softmax(log_odds) @ np.array(means) * _trust(float(logsumexp(log_odds)))
+    return shrunk
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,7 +196,9 @@ def correction_interval(
     overall[BETA] = between[BETA] * term.residual.any()
     leverage = (overall[:, None] - term(between)[1]) * (1 - utility)
     gradient = leverage @ importance / importance.sum()
-    centre = np.log(correction) + gradient @ (bias.estimate - bias.slopes)
+    centre = (
+        np.log(correction) + gradient @ (bias.estimate - bias.slopes) + bias.gap - bias.kept_gap
+    )
     error = np.sqrt(gradient @ bias.covariance @ gradient + bias.gap_error**2)
     low, high = np.exp([centre - 1.96 * error, centre + 1.96 * error])
     return min(float(low), correction), max(float(high), correction)

@@ -5,6 +5,7 @@ multiplied out here, once.
 """
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -63,21 +64,26 @@ class Trunk(nn.Module):
         networks += [outcomes.interactions] if outcomes.interactions else []
         tables = [network.embedding.table() for network in networks]
         learned = np.column_stack([*tables, outcomes.won.table, outcomes.base.table])
-        table = np.column_stack([basis.with_fallbacks(learned), basis.unknown()])
+        # A cross's column counts how many of its two rows a request has.
+        members = np.zeros((len(learned), len(outcomes.crosses)))
+        np.add.at(members, (outcomes.crosses, np.arange(len(outcomes.crosses))[:, None]), 1)
+        table = np.column_stack([basis.with_fallbacks(learned), basis.unknown(), members])
         self.register_buffer("table", tensor(table))
 
-        widths = [each.shape[1] for each in tables] + [1, 1, 1]
-        widths += [network.hidden.out_features for network in networks]
-        *parts, one = np.hsplit(np.eye(sum(widths) + 1), np.cumsum(widths))
-        embedded, (won, base, unknown) = parts[: len(networks)], parts[len(networks) :][:3]
-        hidden = parts[-len(networks) :]
+        # The trunk's output, piece by piece. Each piece is the head that gives just that piece.
+        widths = [each.shape[1] for each in tables] + [1, 1, 1, members.shape[1]]
+        widths += [network.hidden.out_features for network in networks] + [members.shape[1]]
+        pieces = iter(np.hsplit(np.eye(sum(widths) + 1), np.cumsum(widths)))
+        embedded = list(islice(pieces, len(networks)))
+        won, base, unknown, counted, *hidden, crossed, one = pieces
 
         def through(layer: nn.Linear, *inputs: Floats) -> Floats:
             bias = 0 if layer.bias is None else one * layer.bias.numpy()
             output: Floats = np.hstack(inputs) @ layer.weight.numpy().T + bias
             return output
 
-        first = np.hstack([through(n.hidden, e) for n, e in zip(networks, embedded, strict=True)])
+        layers = [through(each.hidden, own) for each, own in zip(networks, embedded, strict=True)]
+        first = np.hstack([*layers, counted - one])
         self.hidden = Affine(first[: table.shape[1]], first[-1])
         summaries = through(market.summary, embedded[0], hidden[0])
         added: Floats = 0 * one
@@ -85,7 +91,7 @@ class Trunk(nn.Module):
             added = through(network.output, hidden[1] - one * network.hidden.bias.relu().numpy())
 
         def log_odds(part: LinearPart, effects: Floats) -> Floats:
-            slopes = summaries @ part.slopes[:, None]
+            slopes = np.hstack([summaries, crossed]) @ part.slopes[:, None]
             return effects + slopes + part.intercept * one + part.gain * added
 
         self.heads = Heads(

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 
 import msgspec
@@ -79,11 +80,23 @@ def scoring(rounds: int) -> tuple[float, float, float]:
     bodies = [{"requests": [{"id": STAMP, **row}]} for row in workload.make_requests(20_000)]
     requests = [http_request("/v1/score", msgspec.json.encode(body)) for body in bodies]
     bundle = workload.bundle_path()
-    with serve(bundle, learning=False) as plain, serve(bundle, "--no-learner") as logging:
+    with (
+        serve(bundle, learning=False) as plain,
+        serve(bundle, "--no-learner") as logging,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        # Both run at once on one core, so that whatever disturbs one disturbs the other.
+        me, services = psutil.Process(), (plain, logging)
+        core, *others = cores = me.cpu_affinity()
+        for service in services:
+            service.workers()[0].cpu_affinity([core])
+        for process in (me, redis_of(logging)):
+            process.cpu_affinity(others)
         pairs = [
-            [_per_request(service, requests, 1)["worker"] for service in (plain, logging)]
+            [used["worker"] for used in pool.map(lambda s: _per_request(s, requests, 2), services)]
             for _ in range(rounds + 1)
         ][1:]
+        me.cpu_affinity(cores)
         assert not logging.metric("bidsight_decisions_dropped_total")
     without, with_log = map(statistics.median, zip(*pairs, strict=True))
     return without, with_log, statistics.median(b / a for a, b in pairs)
@@ -142,7 +155,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
     with redirect_stdout(sys.stderr):  # The services' logs.
-        without, with_log, ratio = scoring(3 if quick else 15)
+        without, with_log, ratio = scoring(3 if quick else 7)
         costs = learning(120_000 if quick else 480_000)
     figures = {
         "scoring without the decision log, µs a request": without,

@@ -86,10 +86,14 @@ class Unpacked(NamedTuple):
     packed: Packed | None
 
 
-def pack_decisions(layout: Layout, decisions: Sequence[Decision]) -> Packed:
-    """One entry for decisions of one model."""
-    lines = _encoder.encode_lines([layout, *decisions])
-    return Packed(DECISIONS, _compressor.compress(lines), len(decisions))
+def as_lines(decisions: Sequence[Decision]) -> bytes:
+    """One line for each."""
+    return _encoder.encode_lines(decisions)
+
+
+def pack_decisions(layout: Layout, lines: bytes, count: int) -> Packed:
+    """One entry for the lines of this many decisions of one model."""
+    return Packed(DECISIONS, _compressor.compress(_encoder.encode_lines([layout]) + lines), count)
 
 
 def pack_events(events: Sequence[Event]) -> Packed:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 from prometheus_client import Metric
@@ -18,7 +18,7 @@ from bidsight_service.learning.entries import Decision, Layout
 from bidsight_service.learning.events import MAX_EVENTS, Event, EventBatch
 from bidsight_service.learning.needs import NO_LEARNER, NO_REDIS
 from bidsight_service.learning.notices import read_notice
-from bidsight_service.learning.outbox import ENTRY_ROWS, Outbox
+from bidsight_service.learning.outbox import Outbox
 from bidsight_service.learning.progress import Published, model_name
 from bidsight_service.learning.store import FAILURES, TIMEOUT, Report, Store
 from bidsight_service.settings import Settings
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 FOLLOW_INTERVAL = 0.25
 LEARNER_START = 30
 """Seconds in which the service's own learner may be starting, or any may be changing models."""
+
+T = TypeVar("T", Decision, Event)
 
 _batches = msgspec.json.Decoder(EventBatch)
 
@@ -65,8 +67,7 @@ class Link:
 
     def record(self, batch: Iterable[Prepared]) -> None:
         """Log the decisions just made. Those with no id can never be joined, and are left out."""
-        outboxes = self._outboxes
-        if not outboxes:
+        if not self._outboxes:
             return
         decisions = [
             Decision(request.id, request.bid, request.floor, request.auction, values)
@@ -74,14 +75,8 @@ class Link:
             for request, values in zip(part.requests, part.values, strict=False)
             if request.id is not None
         ]
-        if len(outboxes) == 1:
-            outboxes[0].decisions += decisions
-        else:
-            for decision in decisions:
-                outboxes[self._store.shard_of(decision.id)].decisions.append(decision)
-        for outbox in outboxes:
-            if len(outbox.decisions) >= ENTRY_ROWS:
-                outbox.pack()
+        for outbox, part in self._by_shard(decisions):
+            outbox.add(part)
 
     def use(self, scorer: Scorer) -> None:
         """Change to another model, from the next decision on."""
@@ -122,13 +117,15 @@ class Link:
     async def _send(self, events: Sequence[Event]) -> None:
         if not self._outboxes:
             raise HttpError(503, NO_REDIS)
+        await asyncio.gather(*(outbox.send(part) for outbox, part in self._by_shard(events)))
+
+    def _by_shard(self, items: Sequence[T]) -> Iterable[tuple[Outbox, Sequence[T]]]:
         if len(self._outboxes) == 1:
-            await self._outboxes[0].send(events)
-            return
+            return [(self._outboxes[0], items)]
         parts = defaultdict(list)
-        for event in events:
-            parts[self._store.shard_of(event.id)].append(event)
-        await asyncio.gather(*(self._outboxes[shard].send(part) for shard, part in parts.items()))
+        for item in items:
+            parts[self._outboxes[self._store.shard_of(item.id)]].append(item)
+        return parts.items()
 
     async def _check(self) -> dict[str, str]:
         """Read how the shards stand, and return the state and reason if something is amiss."""

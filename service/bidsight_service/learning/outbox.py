@@ -14,6 +14,7 @@ from bidsight_service.learning.entries import (
     Decision,
     Layout,
     Packed,
+    as_lines,
     pack_decisions,
     pack_events,
 )
@@ -49,9 +50,10 @@ class Outbox:
     """One write is under way at a time, and all that comes meanwhile shares the next."""
 
     def __init__(self, store: Store, shard: int, layout: Layout) -> None:
-        self.decisions: list[Decision] = []
-        """Not yet packed. They must all be of `layout`."""
         self.layout = layout
+        """Of the decisions not yet packed."""
+        self._lines: list[bytes] = []
+        self._count = 0
         self._store, self._shard = store, shard
         self._packed: deque[Packed] = deque()
         self._room = BUFFER_BYTES // store.shards
@@ -60,19 +62,26 @@ class Outbox:
         self._wake = asyncio.Event()
         self._quiet_until = 0.0
 
-    def pack(self) -> None:
-        """Turn the decisions into entries, as far as the buffer has room."""
-        decisions, self.decisions = self.decisions, []
+    def add(self, decisions: Sequence[Decision]) -> None:
+        """Encode decisions at once, while their values are still in the processor's cache."""
         for start in range(0, len(decisions), ENTRY_ROWS):
             part = decisions[start : start + ENTRY_ROWS]
-            if self._room <= 0:
-                self._drop("buffer_full", len(part))
-                continue
             try:
-                self._packed.append(pack_decisions(self.layout, part))
-                self._room -= len(self._packed[-1].payload)
+                self._lines.append(as_lines(part))
+                self._count += len(part)
             except (msgspec.EncodeError, TypeError, ValueError):
                 self._drop("unwritable", len(part))
+            if self._count >= ENTRY_ROWS:
+                self.pack()
+
+    def pack(self) -> None:
+        """Turn the decisions so far into an entry, if the buffer has room."""
+        if self._count and self._room <= 0:
+            self._drop("buffer_full", self._count)
+        elif self._count:
+            self._packed.append(pack_decisions(self.layout, b"".join(self._lines), self._count))
+            self._room -= len(self._packed[-1].payload)
+        self._lines, self._count = [], 0
 
     async def send(self, events: Sequence[Event]) -> None:
         """Return once Redis has the events, or raise the `HttpError` that asks for a retry."""

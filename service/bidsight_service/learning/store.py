@@ -143,7 +143,7 @@ class Store:
         return f"bidsight:{{{self._namespace}{part}}}:{name}"
 
     async def close(self) -> None:
-        for client in {self._single, self._client} - {None}:
+        for client in filter(None, {self._single, self._client}):
             await client.aclose()
 
     async def append(self, shard: int, entries: Sequence[tuple[Packed, float]]) -> list[bool]:

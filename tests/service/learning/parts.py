@@ -10,6 +10,7 @@ import msgspec
 import psutil
 import redis
 
+from bidsight_service.learning.entries import as_lines, pack_decisions
 from tests.service.harness import BIDSIGHT, wait_for
 
 
@@ -81,6 +82,10 @@ def learn(bundle, *arguments):
                 yield process, Path(log.name).read_text
             finally:
                 process.terminate()
+
+
+def entry_of(layout, decisions):
+    return pack_decisions(layout, as_lines(decisions), len(decisions))
 
 
 def requests_for(auctions, prefix):

@@ -9,10 +9,11 @@ import pytest
 from bidsight_models.encoder import Encoder
 from bidsight_models.features import Feature
 from bidsight_service.learning.auctions import resolve
-from bidsight_service.learning.entries import Decision, Layout, pack_decisions, pack_events, unpack
+from bidsight_service.learning.entries import Decision, Layout, pack_events, unpack
 from bidsight_service.learning.events import Event
 from bidsight_service.learning.join import Join
 from bidsight_service.learning.waits import Waits
+from tests.service.learning.parts import entry_of
 
 START = 1_800_000_000
 WINDOW = 1800
@@ -27,7 +28,7 @@ class Story:
         self.priced, self.closed, self.filed, self.late = [], [], [], []
 
     def score(self, second, id="a", site="x", bid=None, floor=None):
-        self._add(second, pack_decisions(self.layout, [Decision(id, bid, floor, None, [site])]))
+        self._add(second, entry_of(self.layout, [Decision(id, bid, floor, None, [site])]))
 
     def send(self, second, type, id="a", **fields):
         self._add(second, pack_events([Event(id, type, **fields)]))
@@ -222,7 +223,7 @@ def test_only_a_market_price_is_taken_for_one(auction, type, given, bid, price):
 def test_another_model_reads_what_it_can_of_a_decision():
     story = Story()
     story.layout = Layout((("size", "category"), ("Site", "category"), ("bid", "list")), None)
-    story._add(0, pack_decisions(story.layout, [Decision(1, 1.0, None, None, ["big", 7, [1]])]))
+    story._add(0, entry_of(story.layout, [Decision(1, 1.0, None, None, ["big", 7, [1]])]))
     encoder = Encoder(
         [
             Feature("site", "category", values=("7",)),

@@ -14,7 +14,7 @@ from bidsight_models.bundle import Bundle
 from bidsight_models.errors import ServiceError
 from bidsight_models.online import OnlineModel
 from bidsight_service.learning import shard as shard_module
-from bidsight_service.learning.entries import Decision, Layout, pack_decisions, pack_events
+from bidsight_service.learning.entries import Decision, Layout, pack_events
 from bidsight_service.learning.events import Event
 from bidsight_service.learning.joined import JoinedLog
 from bidsight_service.learning.learner import Learner
@@ -22,7 +22,7 @@ from bidsight_service.learning.link import Link
 from bidsight_service.learning.store import Store
 from bidsight_service.settings import Settings
 from bidsight_training.simulator import Shift
-from tests.service.learning.parts import events_for, requests_for
+from tests.service.learning.parts import entry_of, events_for, requests_for
 
 PHONES = Shift(feature="device", value="phone", odds=3)
 
@@ -68,7 +68,7 @@ class Rig:
                 put(delay, event["id"], Event(**event))
         for (second, shard), items in sorted(timeline.items()):
             decided = isinstance(items[0], Decision)
-            packed = pack_decisions(layout, items) if decided else pack_events(items)
+            packed = entry_of(layout, items) if decided else pack_events(items)
             self.add(second, {packed.field: packed.payload}, shard)
 
     def learner(self, **changes):
@@ -298,7 +298,7 @@ def test_nothing_is_kept_past_the_horizon_and_old_duplicates_teach_nothing(rigs,
 
 def test_malformed_entries_become_dead_letters(rigs):
     rig = rigs()
-    packed = pack_decisions(Layout((), None), [Decision("007", 2.0, None, None, [])])
+    packed = entry_of(Layout((), None), [Decision("007", 2.0, None, None, [])])
     bad = {
         "type": {"id": "a", "type": "click"},
         "price": {"id": "a", "type": "win", "price": "nan"},
@@ -358,7 +358,7 @@ def test_absurd_amounts_and_features_leave_the_learner_finite(rigs):
     decisions = [Decision(i, None, case[0], None, [1e308, 2**200]) for i, case in cases]
     events = [Event(i, type, bid, price) for i, (_, bid, price, type) in cases]
     events += [Event(i, "outcome") for i in range(0, len(cases), 10)]
-    for packed in (pack_decisions(layout, decisions), pack_events(events)):
+    for packed in (entry_of(layout, decisions), pack_events(events)):
         rig.add(0, {packed.field: packed.payload})
     learner = rig.learner()
     rigs.do(rig.run(learner, 20))

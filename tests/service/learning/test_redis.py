@@ -118,13 +118,13 @@ def test_a_worker_buffers_only_so_much_while_redis_is_away(settings, monkeypatch
         before = dropped("buffer_full")
         server.kill()
         async with Replica(settings(server.url)) as replica:
-            replica.score(range(20_000))
+            replica.score(range(20_480))
             lost = dropped("buffer_full") - before
-            assert 10_000 < lost < 20_000
+            assert 10_000 < lost < 20_480
             server.start()
             await replica.win_at_last([0])
             async with learning(settings(server.url)):
-                assert (await replica.until(wins=1))["received"]["decision"] == 20_000 - lost
+                assert (await replica.until(wins=1))["received"]["decision"] == 20_480 - lost
 
     with redis_server() as server:
         asyncio.run(scenario(server))

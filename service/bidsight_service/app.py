@@ -50,7 +50,11 @@ class Accepted(msgspec.Struct):
 def create_app(engine: Engine, rollout: Rollout, stopping: asyncio.Event) -> FastAPI:
     """One worker's app. `stopping` is set once the worker has begun to drain."""
     app = FastAPI(
-        title="Bidsight", version=version("bidsight"), redoc_url=None, redirect_slashes=False
+        title="Bidsight",
+        version=version("bidsight"),
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        redirect_slashes=False,
     )
     for kind in (BidsightError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _handle_error)

@@ -36,6 +36,8 @@ class GuardedProtocol(HttpToolsProtocol):
         """When the request that is still arriving began."""
         self._head_room = MAX_HEAD
         """Bytes that may yet come without a piece of body or the end of a request."""
+        self._last = False
+        """Whether the connection ends with the request that is arriving."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -48,7 +50,8 @@ class GuardedProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._heard = monotonic()
         self._head_room -= len(data)
-        super().data_received(data)
+        while data:
+            data = self._parse(data)
         if self._head_room < 0:
             self._end(431, HEAD_TOO_LONG)
 
@@ -56,19 +59,51 @@ class GuardedProtocol(HttpToolsProtocol):
         self._began = self._heard
         super().on_message_begin()
 
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            # Closing on a body that is still being sent would destroy its refusal on the way.
+            self._last, self.cycle.keep_alive = not self.cycle.keep_alive, True
+
     def on_body(self, body: bytes) -> None:
         self._head_room = MAX_HEAD
         super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._began, self._head_room = None, MAX_HEAD
-        super().on_message_complete()
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+            if self._last:
+                super().shutdown()
 
-    def send_400_response(self, msg: str) -> None:
-        self._end(400, "request: not valid HTTP/1.1")
+    def on_response_complete(self) -> None:
+        if self._last and self.cycle.response_complete and not self.transport.is_closing():
+            self.transport.write_eof()
+        super().on_response_complete()
 
     def timeout_keep_alive_handler(self) -> None:
         """Leave idle connections to the watchdog, which also knows of direct requests."""
+
+    def _parse(self, data: bytes) -> bytes:
+        """Feed the parser, and return what it must be fed next.
+
+        Java's client offers HTTP/2 with `Upgrade`, at which the parser skips the body. The offer
+        is declined by reading the request again without that header.
+        """
+        try:
+            self.parser.feed_data(data)
+            return b""
+        except httptools.HttpParserUpgrade as upgrade:
+            method, version = self.parser.get_method(), self.parser.get_http_version()
+            if method != b"CONNECT":
+                lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
+                lines += [b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"]
+                self.parser = httptools.HttpRequestParser(self)
+                return b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
+        except httptools.HttpParserError:
+            pass
+        self._end(400, "request: not valid HTTP/1.1")
+        return b""
 
     def _watch(self) -> None:
         read, idle = self._settings.read_timeout, self._settings.idle_timeout
@@ -80,11 +115,13 @@ class GuardedProtocol(HttpToolsProtocol):
             self._end(408, f"request: did not arrive in full within {read:g} s")
 
     def _end(self, status: int, message: str) -> None:
-        if not self.transport.is_closing():
+        cycle = self.cycle  # A request may have been refused by its head, before its body came.
+        answered = cycle and cycle.scope is self.scope and cycle.response_started
+        if not (answered or self.transport.is_closing()):
             reply = refuse("other", HttpError(status, message))
             self.transport.write(_template(status, reply.headers + _CLOSE) % len(reply.body))
             self.transport.write(reply.body)
-            self.transport.close()
+        self.transport.close()
 
 
 class Plan(msgspec.Struct, frozen=True, gc=False):

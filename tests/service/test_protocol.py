@@ -10,6 +10,7 @@ from tests.service.harness import serve, wait_for
 from tests.service.sockets import Connection, body_for, head, post
 
 TOKEN = "Authorization: Bearer sesame"
+UPGRADE = "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"
 MAX_BODY = 300_000
 
 
@@ -99,6 +100,20 @@ def test_expect_continue_is_answered_before_the_body(connection):
     assert connection.ids() == ["a"]
 
 
+@pytest.mark.parametrize("piece", [1, 10**6])
+def test_an_offer_of_http_2_is_declined_and_the_body_still_read(connection, piece):
+    stream = post(body_for(0), TOKEN, *UPGRADE) + post(body_for(1), TOKEN, *UPGRADE) + score(2)
+    for start in range(0, len(stream), piece):
+        connection.send(stream[start : start + piece])
+    assert connection.ids() + connection.ids() + connection.ids() == [0, 1, 2]
+
+
+def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(connection):
+    connection.send(post(bytes(30 * 2**20), TOKEN, "Connection: close"))
+    assert connection.reply().status == 413
+    assert connection.is_closed()
+
+
 @pytest.mark.parametrize(
     ("request_", "status"),
     [
@@ -108,9 +123,10 @@ def test_expect_continue_is_answered_before_the_body(connection):
         (post(body_for("a"), TOKEN, "Content-Length: 3"), 400),
         (post(body_for("a"), TOKEN, "Transfer-Encoding: chunked"), 400),
         (b"POST /v1/score\x00\r\n\r\n", 400),
+        (b"CONNECT test:80 HTTP/1.1\r\n\r\n", 400),
         (head(TOKEN)[:-2] + b"Padding: ".ljust(65_500, b"x"), 431),
     ],
-    ids=["close", "1.0", "expect", "two lengths", "length and chunks", "garbage", "long head"],
+    ids=["close", "1.0", "expect", "two lengths", "both", "garbage", "tunnel", "long head"],
 )
 def test_requests_that_end_the_connection(connection, request_, status):
     connection.send(request_)
@@ -135,6 +151,7 @@ def test_slow_and_idle_clients_are_dropped_and_busy_ones_kept(service):
         Connection(service) as idle,
         Connection(service) as slow_head,
         Connection(service) as slow_body,
+        Connection(service) as refused,
     ):
         busy.send(score("a"))
         assert busy.ids() == ["a"]
@@ -142,10 +159,12 @@ def test_slow_and_idle_clients_are_dropped_and_busy_ones_kept(service):
         assert idle.ids() == ["a"]
         slow_head.send(score("a")[:20])
         slow_body.send(score("a")[:-5])
+        refused.send(post(body_for("a"))[:-5])
+        assert refused.reply().status == 401
         assert slow_head.reply().status == slow_body.reply().status == 408
         busy.send(score("b"))
         assert busy.ids() == ["b"]
-        assert all(client.is_closed() for client in (slow_head, slow_body, silent, idle))
+        assert all(client.is_closed() for client in (slow_head, slow_body, refused, silent, idle))
         busy.send(score("c"))
         assert busy.ids() == ["c"]
 

@@ -177,7 +177,7 @@ def _own(holder: Object, place: str) -> Own:
     try:
         return msgspec.convert(given, Own)
     except msgspec.ValidationError as error:
-        raise RequestError(f"{place}ext.bidsight.{name_field(error, given)}") from None
+        raise RequestError(f"{place}ext.bidsight.{name_field(error, Own, given)}") from None
 
 
 def _merged(shared: Own, added: Own) -> Own:
@@ -194,8 +194,9 @@ def _floor(holder: Object, place: str, currency: str, own: Own) -> float | None:
     if type(floor) is not float:
         try:
             floor = spelling.number(spelling.category(floor) or "")
-        except ValueError as error:
-            raise RequestError(f"{place}.bidfloor: {error}") from None
+        except ValueError:
+            cause = f"expected a number, got {floor!r:.60}"
+            raise RequestError(f"{place}.bidfloor: {cause}") from None
     if not floor > 0:
         return 0.0
     stated = (_text(holder.get("bidfloorcur")) or "USD").upper()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -72,11 +72,11 @@ def parse_requests(requests: Iterable[Mapping[str, Any]]) -> list[ScoreRequest]:
     try:
         return msgspec.convert(body, ScoreBody).requests
     except msgspec.ValidationError as error:
-        raise name_field(error, body) from None
+        raise name_field(error, ScoreBody, body) from None
 
 
-def name_field(error: msgspec.ValidationError, document: Any) -> RequestError:
-    """Restate a complaint about `document` as "field: cause".
+def name_field(error: msgspec.ValidationError, kind: Any, document: Any = None) -> RequestError:
+    """Restate a complaint about `document`, which should have been a `kind`, as "field: cause".
 
     msgspec writes `[...]` for a key of a mapping, so the feature at fault is looked up here.
     """
@@ -88,7 +88,19 @@ def name_field(error: msgspec.ValidationError, document: Any) -> RequestError:
             document = document[name or int(index)]
         name = next((key for key, value in document.items() if not _is_feature(value)), "*")
         field = f"{mapping}.{name}{rest}"
+    elif kind and cause.startswith("Invalid enum value"):
+        choices = ", ".join(_choices(kind, re.findall(r"\.(\w+)", field)))
+        cause = f"expected one of {choices}, got{cause.removeprefix('Invalid enum value')}"
     return RequestError(f"{field.lstrip('.') or 'body'}: {cause[0].lower()}{cause[1:]}")
+
+
+def _choices(kind: Any, names: list[str]) -> tuple[str, ...]:
+    """The values of the `Literal` that these fields lead to, through lists and optional types."""
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    if get_args(kind):
+        return _choices(get_args(kind)[0], names)
+    return _choices(get_type_hints(kind)[names[0]], names[1:])
 
 
 def _is_feature(value: object) -> bool:

@@ -93,18 +93,18 @@ def decode(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise _diagnose(body, error) from None
+        raise _diagnose(body, decoder.type, error) from None
 
 
 def _openings(body: bytes) -> int:
     return body.count(b"{") + body.count(b"[")
 
 
-def _diagnose(body: bytes, error: Exception) -> RequestError:
+def _diagnose(body: bytes, kind: object, error: Exception) -> RequestError:
     """Find the field at fault by a second, lenient parse, which reads NaN and Infinity."""
     check_nesting(body)
     if isinstance(error, msgspec.ValidationError) and "[...]" not in str(error):
-        return name_field(error, None)
+        return name_field(error, kind)
     try:
         document = json.loads(body, parse_int=float)
     except ValueError as broken:
@@ -114,7 +114,7 @@ def _diagnose(body: bytes, error: Exception) -> RequestError:
             f"{field.lstrip('.') or 'body'}: expected a finite number; send null for a missing one"
         )
     if isinstance(error, msgspec.ValidationError):
-        return name_field(error, document)
+        return name_field(error, kind, document)
     return RequestError(f"body: not valid JSON in UTF-8: {error}")
 
 

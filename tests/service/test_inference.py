@@ -91,7 +91,7 @@ def test_a_bad_value_raises_in_the_client(client):
         ({"shape": [3]}, b"", "inputs.bid: has 3 rows, and the first input has 2"),
         ({"data": [[1], [2, 3]]}, b"", "inputs.bid: 3 values don't fill the shape [2]"),
         ({"data": [1]}, b"", "inputs.bid: 1 values don't fill the shape [2]"),
-        ({"datatype": "FP8"}, b"", "inputs[1].datatype: invalid"),
+        ({"datatype": "FP8"}, b"", "inputs[1].datatype: expected one of BOOL, "),
         ({"parameters": {"binary_data_size": 16}}, b"\0" * 15, "inputs.bid: "),
         ({"parameters": {"binary_data_size": 16}}, b"\0" * 17, "inputs: the binary_data_size"),
         ({"datatype": "BYTES", "parameters": {"binary_data_size": 4}}, b"\xff" * 4, "inputs.b"),

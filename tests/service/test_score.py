@@ -50,7 +50,7 @@ def test_the_reply_names_the_model_even_for_no_rows(service, scorer):
         (b'{"features": {"b": ["x", null]}}', "requests[1].features.b[1]: expected `bool"),
         (b'{"features": {}, "bid": "1"}', "requests[1].bid: expected `float | null`, got `str`"),
         (b'{"features": {}, "value": -1}', "requests[1].value: expected `float` >= 0"),
-        (b'{"features": {}, "auction": "third"}', "requests[1].auction: invalid enum value"),
+        (b'{"features": {}, "auction": "x"}', "requests[1].auction: expected one of first, second"),
         (b'{"features": {}, "flor": 1}', "requests[1]: object contains unknown field `flor`"),
         (b'{"bid": 1}', "requests[1]: object missing required field `features`"),
         (b'{"features": {}', "body: not valid JSON"),

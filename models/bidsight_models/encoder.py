@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, count, repeat
 from typing import Any
 
 from bidsight_models import spelling
@@ -22,14 +22,17 @@ class Block:
         self.unseen = offset + UNSEEN
         self.rare = offset + RARE
         self.first = offset + FIRST_VALUE
-        self.known: dict[Any, int] = dict.fromkeys(feature.rare, self.rare)
+        self.known: dict[Any, int] = {None: self.missing}
         """The rows of the usual spellings, so that most values take one lookup."""
-        self.known.update({text: row for row, text in enumerate(feature.values, self.first)})
-        self._is_flag = feature.kind == "category" and self.known.keys() <= {"0", "1"}
-        # Python hashes 7 and 7.0 alike, and 1 and True, so one integer key serves them all.
-        integers = filter(_SHORT_INTEGER.fullmatch, self.known)
-        self.known.update({int(text): self.known[text] for text in integers})
-        self.known[None] = self.missing
+        # A loop lets other threads run. Bulk calls would stall a service that loads a new model.
+        for text, row in chain(
+            zip(feature.rare, repeat(self.rare)), zip(feature.values, count(self.first))
+        ):
+            self.known[text] = row
+            # Python hashes 7 and 7.0 alike, and 1 and True, so one integer key serves them all.
+            if _SHORT_INTEGER.fullmatch(text):
+                self.known[int(text)] = row
+        self._is_flag = feature.kind == "category" and self.known.keys() <= {None, "0", "1", 0, 1}
 
     def row(self, value: Any) -> int:
         """The row of a category or a number."""

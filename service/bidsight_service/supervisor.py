@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -52,6 +53,9 @@ def serve(settings: Settings) -> None:
     configure_logging()
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
+    with suppress(ValueError, OSError):  # The usual 1,024 open files would cap the connections.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listeners = _bind(settings, stack)
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bidsight-metrics-"))

@@ -1,6 +1,7 @@
 """Starting, access, several workers, and stopping."""
 
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -92,6 +93,20 @@ def test_workers_share_the_load_and_a_dead_one_is_replaced(pair):
     wait_for(lambda: service.metric("bidsight_scored_rows_total") == 128)
     assert service.metric("bidsight_workers") == 2
     assert service.metric("bidsight_worker_starts_total") == 3
+
+
+def test_connections_are_not_capped_by_the_soft_limit_on_open_files(bundle_path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        low = psutil.Process().num_fds() + 64
+        resource.setrlimit(resource.RLIMIT_NOFILE, (low, limits[1]))
+        service = stack.enter_context(serve(bundle_path, learning=False))
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        for _ in range(low):
+            connection = stack.enter_context(Connection(service))
+            connection.send(post(body_for("a")))
+            assert connection.ids() == ["a"]
 
 
 def test_sigterm_drains(bundle_path, sample_requests):

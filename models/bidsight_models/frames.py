@@ -101,8 +101,8 @@ def _terms(
     )
     rows = batch.frame.height
     if value is not None:
-        if not 0 <= value <= MAX_AMOUNT:
-            raise InputError(f"The value must be between 0 and {MAX_AMOUNT:g}, not {value}.")
+        if isinstance(value, str) or not 0 <= value <= MAX_AMOUNT:
+            raise InputError(f"The value must be between 0 and {MAX_AMOUNT:g}, not {value!r}.")
         worth = np.full(rows, float(value)) if worth is None else np.nan_to_num(worth, nan=value)
     if worth is None:
         return Terms(bid, None, floor)

@@ -30,6 +30,11 @@ def fold(name: str) -> str:
     return _NAME_GAPS.sub("", name).casefold()
 
 
+def column_name(name: str) -> str:
+    """A name that Polars can work with. It would take `^a$` for a pattern, but not `^a$_`."""
+    return f"{name}_" if name.startswith("^") and name.endswith("$") else name
+
+
 def category(value: object) -> str | None:
     """The one spelling of a category, or None for a missing one.
 

@@ -1,7 +1,8 @@
 """Tables from files, folders, globs and frames."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from bidsight_models.reading.files import (
     find_files,
     read_file,
 )
-from bidsight_models.spelling import fold
+from bidsight_models.spelling import column_name, fold
 
 __all__ = ["JOINED_LOG_KEY", "JOINED_LOG_VERSION", "Batch", "read_batches", "read_table"]
 
@@ -48,8 +49,8 @@ def read_table(sources: Sources) -> Batch:
 
 
 def _batches(sources: Sources, currency: str) -> Iterator[Batch]:
-    single = _is_path(sources) or hasattr(type(sources), "columns")
-    sources = [sources] if single else list(sources)
+    several = isinstance(sources, Iterable) and not isinstance(sources, str | Mapping)
+    sources = list(sources) if several and not hasattr(type(sources), "columns") else [sources]
     if not sources:
         raise InputError("No log was given.")
     if all(map(_is_path, sources)):
@@ -69,7 +70,7 @@ def _is_path(source: object) -> bool:
 def _polars(frame: Any) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
-    if not hasattr(frame, "iloc"):
+    if not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
         kind = type(frame).__name__
         raise InputError(f"Expected paths, or Polars or pandas frames, but got {kind}.")
     if frame.columns.has_duplicates:
@@ -80,16 +81,24 @@ def _polars(frame: Any) -> pl.DataFrame:
 
 def _from_pandas(name: str, column: Any) -> pl.Series:
     if column.dtype != object:
-        try:
-            return pl.Series(name, column, nan_to_null=True)
-        except (ImportError, TypeError, ValueError):
-            pass  # Without PyArrow, or with categories of mixed types.
+        # This fails without PyArrow, and for categories of mixed types.
+        with suppress(ImportError, NotImplementedError, TypeError, ValueError):
+            converted = pl.Series(name, column, nan_to_null=True)
+            if not isinstance(converted.dtype, pl.Extension):  # Such as the bins of `pandas.cut`.
+                return converted
     return series(name, column.astype(object).where(column.notna(), None).tolist())
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with the fields of its structs as columns of their own."""
+    frame = pl.DataFrame([_plain(column) for column in frame])
     while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
     plain = {name: name.removeprefix("features.") or "unnamed" for name in frame.columns}
     return frame.rename({name: new for name, new in plain.items() if new not in plain})
+
+
+def _plain(column: pl.Series) -> pl.Series:
+    """The column under a name and with a type that Polars can compute on."""
+    column = column.alias(column_name(column.name))
+    return column.ext.storage() if isinstance(column.dtype, pl.Extension) else column

@@ -12,6 +12,7 @@ import pytest
 from bidsight_models.errors import InputError
 from bidsight_models.reading import cells, delimited, jsonlines
 from bidsight_models.reading.times import times
+from bidsight_models.roles import find_column
 from bidsight_models.tables import JOINED_LOG_KEY, Batch, read_batches, read_table
 
 CSV = 'site,tags,bid,price\n007,"a,b",1234.5,0.25\nNA,c,2,\n'
@@ -200,3 +201,23 @@ def test_spellings_of_a_time(value):
 def test_a_doubtful_time_is_refused(values, message):
     with pytest.raises(InputError, match=message):
         times(Batch(pl.DataFrame({"t": values})), "t")
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "ndjson"])
+def test_a_name_that_looks_like_a_pattern_is_only_a_name(tmp_path, form):
+    getattr(pl.DataFrame({"^a$": ["x", "y"], "a": [1.5, 2]}), f"write_{form}")(tmp_path / "log")
+    frame = read_table(tmp_path / "log").frame
+    assert cells.categories(frame[find_column("^a$", frame.columns)]).to_list() == ["x", "y"]
+
+
+def test_the_types_that_pandas_adds_are_read(tmp_path):
+    frame = pd.DataFrame({"age": pd.cut([10, 40], [0, 18, 65])})
+    assert read_table(frame).frame["age"].to_list() == ["(0, 18]", "(18, 65]"]
+    pd.DataFrame({"week": pd.period_range("2024", periods=2, freq="W")}).to_parquet(tmp_path / "a")
+    assert cells.categories(read_table(tmp_path / "a").frame["week"]).n_unique() == 2
+
+
+@pytest.mark.parametrize("source", [None, {"bid": [1]}, pd.Series([1.5])])
+def test_what_is_no_table_is_refused(source):
+    with pytest.raises(InputError, match="Expected paths, or Polars or pandas frames"):
+        read_table(source)

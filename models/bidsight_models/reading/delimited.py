@@ -16,6 +16,7 @@ from bidsight_models.arrays import Ints
 from bidsight_models.errors import InputError
 from bidsight_models.reading.batch import BLOCK_CHARACTERS, Batch
 from bidsight_models.reading.notation import Notation
+from bidsight_models.spelling import column_name
 
 SEPARATORS = "\t;,|"
 _UNIT = re.compile(r"[-$€£¥%]|\(\D+\)")
@@ -69,7 +70,7 @@ def _header(head: list[str], separator: str, source: str) -> tuple[list[str], in
     for line, row in enumerate(rows, 1):
         filled = sum(map(bool, row))
         if 2 * filled > width or (len(row) == width == 2 and row[1]):
-            names = [name or f"unnamed {i}" for i, name in enumerate(row, 1)]
+            names = [column_name(name) or f"unnamed {i}" for i, name in enumerate(row, 1)]
             name, count = Counter(names).most_common(1)[0]
             if count > 1:
                 raise InputError(f"{source}, line {line}: two columns are {name!r}. Rename one.")

@@ -17,9 +17,9 @@ def train(
 ) -> "TrainedBundle":
     """Train on a Polars or pandas frame, or on files, folders or globs.
 
-    The bundle is written to `out`, if given, and returned: `Scorer` takes it, and its `summary`
-    says how large the bias was. `settings` are those of the TOML file `config`, and override it,
-    as in `train(frame, "model", auction="second", seed=1)`.
+    The bundle is written to `out`, if given, and returned: `Scorer` takes it, its `reading` says
+    how the log was read, and its `summary` how large the bias was. `settings` are those of the TOML
+    file `config`, and override it, as in `train(frame, "model", auction="second", seed=1)`.
     """
     from bidsight_training import job
     from bidsight_training.config import make_config

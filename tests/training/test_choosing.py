@@ -9,6 +9,7 @@ import pytest
 from bidsight_training.config import Config
 from bidsight_training.intake import vocabulary
 from bidsight_training.loading import load_log
+from bidsight_training.summary import describe_log
 
 ROWS = 3000
 RNG = np.random.default_rng(1)
@@ -125,3 +126,11 @@ def test_bins_are_bounded_filled_and_keep_a_frequent_value_apart(seed):
     np.testing.assert_array_equal(np.searchsorted(edges, centres), np.arange(len(centres)))
     assert not values[found == found[-1]].any()
     np.testing.assert_array_equal(np.searchsorted(edges, values.astype("f4"), side="right"), found)
+
+
+def test_a_column_that_varies_on_wins_alone_is_kept_with_a_warning():
+    log = load("viewable", WON & COIN)
+    assert log.encoder.names == ("viewable",)
+    assert "Warning: 'viewable' is the same on every loss" in describe_log(log)
+    assert not load("viewable", WON & COIN, features={"viewable": "category"}).facts.doubts
+    assert not load("viewable", COIN).facts.doubts

@@ -252,3 +252,16 @@ def test_real_logs_load_as_they_are(name, rows, clicks, features):
     assert (len(log), np.nansum(log.outcome), len(log.encoder.names)) == (rows, clicks, features)
     kinds = {f.name: f.kind for f in log.encoder.features if f.kind != "category"}
     assert kinds.items() <= {"usertag": "list", "pctr": "number"}.items()
+
+
+def test_prices_and_floors_in_another_unit_get_a_warning():
+    assert not load().facts.doubts
+    (doubt,) = load(LOG.with_columns(pl.col("price") / 1000)).facts.doubts
+    assert "price is under a hundredth of the bid" in doubt
+    (doubt,) = load(LOG.with_columns(floor=100)).facts.doubts
+    assert "floor is more than twice the bid" in doubt
+
+
+def test_hours_taken_for_timestamps_are_named():
+    with pytest.raises(InputError, match="column 'time', span 23s"):
+        load(LOG.rename({"hour": "time"}))

@@ -18,6 +18,8 @@ class LogFacts:
     """Columns that are not features, each with the reason."""
     oddities: dict[str, int] = field(default_factory=dict)
     """Rows of each odd kind, by a phrase that says what they are and how they were treated."""
+    doubts: tuple[str, ...] = ()
+    """What looks like a mistake in the log, but may be right."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bidsight_models.bundle import REPORT, Bundle, check_destination
+from bidsight_models.outputs import make_room
 from bidsight_models.scorer import Scorer
 from bidsight_models.tables import Sources
 from bidsight_training.bidlog import BidLog
@@ -24,9 +25,11 @@ class TrainedBundle(Bundle):
     findings: Findings
     summary: str
     """The findings in plain words."""
+    reading: str
+    """How the log was read: its columns, those left out, its odd rows, and any warnings."""
 
     def __repr__(self) -> str:
-        return f"<TrainedBundle {self.manifest.version}>\n{self.summary}"
+        return f"<TrainedBundle {self.manifest.version}>\n{self.reading}\n\n{self.summary}"
 
 
 def is_leader() -> bool:
@@ -47,16 +50,16 @@ def train(
     `say` is told how the log was read, and `report` each step and its progress.
     """
     if out is not None and is_leader():
-        check_destination(out)
+        make_room(check_destination(out))
     report("Reading the log", 0)
     log = read_log(sources, config)
-    say(describe_log(log))
+    say(reading := describe_log(log))
     fitted = fit(log, config, report)
     bundle, findings = fitted.bundle, fitted.findings
     if out is not None and is_leader():
         bundle.write(out, {REPORT: training_page(Scorer(bundle), log, findings)})
     summary = describe_findings(findings)
-    return TrainedBundle(bundle.manifest, bundle.features, bundle.graph, findings, summary)
+    return TrainedBundle(bundle.manifest, bundle.features, bundle.graph, findings, summary, reading)
 
 
 def read_log(sources: Sources, config: Config) -> BidLog:

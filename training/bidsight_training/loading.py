@@ -86,8 +86,9 @@ def load_log(
             taken = {name for name in layout.role_names if stated.get(name, "ignore") == "ignore"}
             taken.update(map(layout.column, numbers))
             names = [name for name in layout.names if name not in taken]
-            features, left_out, oddities = choose_features(spool, names, rows, config)
+            features, left_out, oddities, doubts = choose_features(spool, names, rows, config)
             auctions.oddities += oddities
+            auctions.doubts += doubts
             encoder = Encoder(features)
         else:
             absent = check_features(encoder, layout.source, layout.names)
@@ -98,11 +99,10 @@ def load_log(
             parts = {name: _extra(batch, extras[name], codes.get(name)) for name in extras}
             encoded.append({"": encode_batch(encoder, batch), **parts})
         extra = encoded.finish()
+    counted = dict(layout.oddities + auctions.oddities)
     return BidLog(
         encoder=encoder,
-        facts=LogFacts(
-            layout.roles, auctions.kind, left_out, dict(layout.oddities + auctions.oddities)
-        ),
+        facts=LogFacts(layout.roles, auctions.kind, left_out, counted, tuple(auctions.doubts)),
         ids=extra.pop(""),
         bid=rows["bid"],
         won=rows["won"],
@@ -152,9 +152,11 @@ def _check_for_training(auctions: Auctions, layout: _Layout, config: Config) -> 
     if not rows["won"].any():
         raise InputError(f"{source} has no wins, so it shows no outcomes. Use a longer log.")
     if auctions.open_windows and not (rows["outcome"] == 1).any():
+        span = np.ptp(rows["time"])
         raise InputError(
             f"{source} has no clicks or other outcomes before its last {window}, and the "
             f"{auctions.open_windows:,} wins since then had their attribution window open. "
+            f"Its times, in column {layout.roles['timestamp']!r}, span {span:,.0f}s. "
             "Use a longer log or a shorter --attribution-window (0s if all outcomes are in)."
         )
     column = layout.roles["outcome"]

@@ -25,6 +25,7 @@ def describe_log(log: BidLog) -> str:
             lines.append(f"{title}: {', '.join(names)}")
     lines += [f"Left out: {name} ({reason})" for name, reason in facts.left_out.items()]
     lines += [f"Counted: {count:,} {phrase}" for phrase, count in facts.oddities.items()]
+    lines += [f"Warning: {doubt}" for doubt in facts.doubts]
     return "\n".join(lines)
 
 
@@ -66,10 +67,11 @@ def verdict(findings: Findings) -> str:
             f"a correction of {correction}."
         )
     error = findings.rate_plain / findings.rate_debiased - 1
+    verb = "may be" if low < 0 < high else "is"
     return (
-        f"A model trained on wins alone is {abs(error):.0%} too {'low' if error < 0 else 'high'} "
-        f"here. Over all auctions it predicts an outcome rate of {plain}, and the debiased rate is "
-        f"{debiased}: a correction of {correction}."
+        f"A model trained on wins alone {verb} {abs(error):.0%} too "
+        f"{'low' if error < 0 else 'high'} here. Over all auctions it predicts an outcome rate of "
+        f"{plain}, and the debiased rate is {debiased}: a correction of {correction}."
     )
 
 

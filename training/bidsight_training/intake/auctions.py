@@ -92,7 +92,9 @@ class Auctions:
     def __init__(self, rows: Rows, config: Config, source: str) -> None:
         self.rows = rows
         self.oddities: Counter[str] = Counter()
+        self.doubts: list[str] = []
         self._source = source
+        self._check_units()
         self.kind = self._settle_prices()
         self._settle_outcomes()
         self.open_windows = self._settle_times(config.attribution_window)
@@ -106,22 +108,33 @@ class Auctions:
         if count := int(where.sum()):
             self.oddities[phrase] += count
 
+    def _check_units(self) -> None:
+        """Refuse or doubt prices and floors that are out of all proportion to the winning bids."""
+        counts = np.zeros(4)
+        for rows in self._chunks():
+            bid, price, floor = (rows[name][rows["won"]] for name in ("bid", "price", "floor"))
+            far_under = (price > 0) & (price < bid / 100)
+            counts += np.sum([price > 0, price > 2 * bid, far_under, floor > 2 * bid], axis=1)
+        priced, dear, cheap, under_floor = counts
+        remedy = "Give both as CPM, in one currency."
+        if dear > priced / 2:
+            raise InputError(
+                f"{self._source}: on most wins the price is more than twice the bid. {remedy}"
+            )
+        if cheap > priced / 2:
+            self.doubts.append(f"on most wins the price is under a hundredth of the bid. {remedy}")
+        if under_floor > self.rows["won"].sum() / 2:
+            self.doubts.append(f"on most wins the floor is more than twice the bid. {remedy}")
+
     def _settle_prices(self) -> Auction | None:
         """Take the payments of first-price wins out of the market prices."""
         # By the kind that the row states (second, first, none) and whether it paid its bid.
         wins, stated = np.zeros((3, 2)), np.zeros(3)
-        above = 0
         for rows in self._chunks():
             kind = np.nan_to_num(rows["first"], nan=2).astype(int)
             telling = rows["won"] & (rows["price"] > 0) & (rows["bid"] > rows["floor"])
             wins += np.bincount((2 * kind + _pays_bid(rows))[telling], minlength=6).reshape(3, 2)
             stated += np.bincount(kind, minlength=3)
-            above += int((telling & (rows["price"] > 2 * rows["bid"])).sum())
-        if above > wins.sum() / 2:
-            raise InputError(
-                f"{self._source}: on most wins the price is more than twice the bid. "
-                "Give both as CPM, in one currency."
-            )
         share = wins[:, 1] / np.maximum(wins.sum(axis=1), 1)
         for rows in self._chunks():
             kind = np.nan_to_num(rows["first"], nan=2).astype(int)

@@ -13,7 +13,7 @@ from bidsight_models.roles import find_column
 from bidsight_models.tables import Batch
 from bidsight_training.config import Config
 from bidsight_training.intake.auctions import Rows
-from bidsight_training.intake.kinds import guess_kind, why_no_feature
+from bidsight_training.intake.kinds import guess_kind, varies_on_wins_alone, why_no_feature
 from bidsight_training.intake.vocabulary import MIN_COUNT, Tally
 
 SAMPLE_ROWS = 100_000
@@ -21,8 +21,8 @@ SAMPLE_ROWS = 100_000
 
 def choose_features(
     batches: Iterable[Batch], names: Collection[str], rows: Rows, config: Config
-) -> tuple[list[Feature], dict[str, str], Counter[str]]:
-    """The features among the named columns, why each other one is none, and their odd rows.
+) -> tuple[list[Feature], dict[str, str], Counter[str], list[str]]:
+    """The features among the named columns, why each other one is none, odd rows, and doubts.
 
     Kinds and bins come from a sample of the rows, and categories are counted on all of them.
     """
@@ -59,7 +59,13 @@ def choose_features(
             oddities[f"words among the numbers of {tally.name!r} (kept apart)"] = tally.words
         else:
             left_out[tally.name] = f"no value comes {MIN_COUNT} times"
-    return features, left_out, +oddities
+    doubts = [
+        f"{name!r} is the same on every loss, but not on the wins. If it is known only after the "
+        'auction, it spoils the model: set it to "ignore" under [features] in a --config file.'
+        for name in (feature.name for feature in features)
+        if name not in stated and varies_on_wins_alone(sample[name], auctions["won"])
+    ]
+    return features, left_out, +oddities, doubts
 
 
 def _sample(batches: Iterable[Batch], names: Collection[str], chosen: Ints) -> pl.DataFrame:

@@ -126,6 +126,11 @@ def _why_late(column: pl.Series, values: Floats, rows: Rows) -> str | None:
     return None
 
 
+def varies_on_wins_alone(column: pl.Series, won: Bools) -> bool:
+    """True of a flag such as `viewable`, but also of a real segment that is always won."""
+    return _only_on(_departs(column, ~won), won)
+
+
 def _departs(column: pl.Series, usual: Bools) -> Bools:
     """Where the column differs from its value on the first `usual` row."""
     if not usual.any():

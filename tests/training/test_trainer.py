@@ -169,3 +169,18 @@ def test_a_pair_that_stands_out_is_found_in_a_small_log():
     utility = score(bidsight.train(auctions.log()), auctions)["utility_won"].to_numpy()
     assert utility[inside].mean() > 0.45
     assert utility[~inside].mean() < 0.1
+
+
+def test_a_short_log_is_still_checked_on_held_out_outcomes():
+    log = draw(rows=6_000).log().with_columns(timestamp=1.7e9 + pl.int_range(pl.len()))
+    trained = bidsight.train(log)
+    assert "wins in the last 30m" in trained.reading
+    assert trained.findings.held_out.observed > 3
+
+
+def test_traffic_that_is_never_won_gets_a_warning():
+    auctions = draw(rows=6_000)
+    wanted = np.arange(6_000) % 2
+    features = auctions.features.with_columns(wanted=wanted)
+    log = replace(auctions, features=features, bid=auctions.bid * wanted).log()
+    assert "of kinds that the log almost never won" in bidsight.train(log).summary

@@ -33,19 +33,28 @@ def count_ids(log: BidLog) -> Ints:
 def hold_out(log: BidLog, random: np.random.Generator) -> Bools:
     """Mark the rows that judge the fit: the latest where there are timestamps, else any.
 
+    If most of the latest wins still await their outcome, the latest rows before those judge too.
     Where a value is new in the latest rows, half of its rows stay in, so that it is learned.
     """
     count = min(max(round(HELD_OUT_SHARE * len(log)), 1), MAX_HELD_OUT)
     held = np.zeros(len(log), dtype=bool)
     if log.time is not None and is_timed(log):
-        latest = np.sort(np.argpartition(-log.time, count)[:count])
+        latest, known = _latest(log.time, count), log.outcome >= 0
+        if known[latest].mean() < known.mean() / 2:
+            settled = np.flatnonzero(log.time <= log.time[known].max())
+            more = min(int(HELD_OUT_SHARE * len(settled)), MAX_HELD_OUT)
+            latest = np.union1d(latest, settled[_latest(log.time[settled], more)])
         ids = log.ids[latest]
         counts = np.bincount(ids.ravel(), minlength=log.encoder.rows)
         new = (counts >= 10) & (2 * counts > count_ids(log))
-        held[latest] = ~new[ids].any(axis=1) | (random.random(count) < 0.5)
+        held[latest] = ~new[ids].any(axis=1) | (random.random(len(latest)) < 0.5)
     else:
         held[random.choice(len(log), count, replace=False)] = True
     return held
+
+
+def _latest(time: Floats, count: int) -> Ints:
+    return np.sort(np.argpartition(-time, count)[:count])
 
 
 def some_rows(rows: Ints | int, most: int, random: np.random.Generator) -> Ints:

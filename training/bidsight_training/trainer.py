@@ -10,7 +10,7 @@ from bidsight_models.bundle import Bundle
 from bidsight_models.durations import parse_duration
 from bidsight_models.graph import OUTPUTS
 from bidsight_models.manifest import Manifest
-from bidsight_models.scorer import Scorer
+from bidsight_models.scorer import Columns, Scorer
 from bidsight_training.baseline import usual_shift
 from bidsight_training.bidlog import BidLog
 from bidsight_training.checks import check_model
@@ -37,6 +37,7 @@ from bidsight_training.tilt import FittedTilt, Sample, classes_without_anchors, 
 
 SAMPLE_ROWS = 150_000
 """Rows of all traffic for the steps that have few parameters."""
+_LOW_SUPPORT, _MUCH_TRAFFIC = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,20 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         )
         findings = replace(findings, correction_interval=interval)
     check_model(findings, scores, config)
-    return Fitted(bundle, findings)
+    return Fitted(bundle, replace(findings, notes=notes + _seldom_won(scores, traffic)))
+
+
+def _seldom_won(scores: Columns, traffic: BidLog) -> tuple[str, ...]:
+    """A warning, if the wins say next to nothing about much of the traffic."""
+    support = scores.get("support", np.ones(len(traffic)))
+    share = np.average(support < _LOW_SUPPORT, weights=traffic.weight)
+    if share < _MUCH_TRAFFIC:
+        return ()
+    return (
+        f"Warning: {share:.0%} of the auctions are of kinds that the log almost never won "
+        f"(`support` under {_LOW_SUPPORT:.0%}). Their rates, and so the mean correction, are "
+        "extrapolation and can be far off. Bid higher on a sample of them, and train again.",
+    )
 
 
 def _add_weights(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bidsight_models.bundle import GRAPH, MANIFEST, Bundle
 from bidsight_models.errors import InputError
+from bidsight_models.outputs import make_room
 from bidsight_models.scorer import Scorer
 from bidsight_models.tables import Sources
 from bidsight_training.assessment.evaluation import Evaluation, evaluate_log, load_for
@@ -79,5 +80,5 @@ def _check_report(report: File | None) -> Path | None:
         raise InputError(f"The report must be a file that ends in .html, not {path}.")
     if (folder / MANIFEST).exists() and (folder / GRAPH).exists():
         raise InputError(f"{folder} is a bundle, with its own report. Choose another --report.")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_room(path)
     return path

@@ -1,6 +1,7 @@
 """The command line. Commands import their work when they run, so that `--help` stays quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -25,6 +26,23 @@ app.command()(serve.serve)
 app.command()(learn.learn)
 app.command()(serve.rollback)
 app.add_typer(analyze.app, name="analyze")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"bidsight {version('bidsight')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

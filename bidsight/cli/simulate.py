@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from bidsight_models.errors import InputError
+from bidsight_models.outputs import make_room
 
 _WRITERS: dict[str, Callable[[Any, Any], None]] = {
     "csv": lambda frame, file: frame.write_csv(file),
@@ -36,9 +37,9 @@ def simulate(
     if kind not in _WRITERS:
         raise InputError(f"--out must end in .{', .'.join(_WRITERS)}, not {out.name!r}.")
     truth = out.with_name(f"{name}.truth{out.name.removeprefix(name)}")
+    make_room(out)
     simulator = Simulator(WORLDS[world], seed)
     auctions = simulator.draw(rows)
-    out.parent.mkdir(parents=True, exist_ok=True)
     for frame, path in ((auctions.log(), out), (auctions.truth(), truth)):
         with gzip.open(path, "wb", 3) if path.suffix == ".gz" else path.open("wb") as file:
             _WRITERS[kind](frame, file)

@@ -10,6 +10,7 @@ import polars as pl
 
 from bidsight_models.errors import InputError
 from bidsight_models.frames import absent_features, find_roles, score_batch
+from bidsight_models.outputs import make_room
 from bidsight_models.reading.files import find_files
 from bidsight_models.scorer import Scorer
 from bidsight_models.tables import read_batches
@@ -28,7 +29,7 @@ def score_files(
     """Write the scores of all rows to `out`, whole or not at all. Returns the rows and oddities."""
     files = find_files(sources)
     _check_target(out, files)
-    out.parent.mkdir(parents=True, exist_ok=True)
+    make_room(out)
     rows, oddities = 0, Counter[str]()
     parts: list[Path] = []
     with tempfile.TemporaryDirectory(prefix=".bidsight-", dir=out.parent) as folder:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import polars as pl
 import pytest
@@ -52,3 +53,14 @@ def test_two_torchrun_processes_match_one(auctions, log_path, bundle_path, tmp_p
 def test_the_public_names():
     assert all(hasattr(bidsight, name) for name in bidsight.__all__)
     assert {"Scorer", "train", "BidsightError"} <= set(bidsight.__all__)
+
+
+def test_the_version():
+    result = CliRunner().invoke(app, ["--version"])
+    assert (result.exit_code, result.stdout) == (0, f"bidsight {version('bidsight')}\n")
+
+
+def test_an_unwritable_place_is_refused_before_the_log_is_read(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(bidsight.InputError, match=r"can't be written.*it is a file"):
+        bidsight.train("absent.csv", tmp_path / "file" / "model")

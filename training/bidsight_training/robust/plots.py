@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 
 from bidsight_models.arrays import Floats
 from bidsight_models.errors import InputError
+from bidsight_models.outputs import make_room
 from bidsight_training.robust.contexts import Contexts
 from bidsight_training.robust.inventory import Inventory
 from bidsight_training.robust.lift import Lift
@@ -39,6 +40,7 @@ def save_plot(result: object, path: Path) -> None:
     """Draw the result of an analysis, in the format that the file's name says."""
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"Can't draw to {path}: its name must end in {', '.join(_FORMATS)}.")
+    make_room(path)
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, 5.5), layout="constrained")
         _draw(result, figure)

@@ -26,9 +26,10 @@ def check_model(findings: Findings, scores: Columns, config: Config) -> None:
     if too_many or pdtr(observed, predicted / limit) < _CHANCE:
         _refuse(
             f"it is not calibrated. It predicts {predicted:,.0f} outcomes on the held-out wins "
-            f"(the latest, if the log has timestamps), which had {observed:,.0f}. Check that outcomes "
-            "were logged to the end and that --attribution-window is long enough. If the market "
-            "changed, train on the rows since then, or raise max_miscalibration in the config file."
+            f"(the latest, if the log has timestamps), which had {observed:,.0f}. Check that "
+            "outcomes were logged to the end and that --attribution-window is long enough. If the "
+            "market changed, train on the rows since then, or raise max_miscalibration in the "
+            "config file."
         )
     if findings.effective_share < config.min_effective_share:
         _refuse(

@@ -88,7 +88,7 @@ def name_field(error: msgspec.ValidationError, kind: Any, document: Any = None) 
             document = document[name or int(index)]
         name = next((key for key, value in document.items() if not _is_feature(value)), "*")
         field = f"{mapping}.{name}{rest}"
-    elif kind and cause.startswith("Invalid enum value"):
+    elif cause.startswith("Invalid enum value"):
         choices = ", ".join(_choices(kind, re.findall(r"\.(\w+)", field)))
         cause = f"expected one of {choices}, got{cause.removeprefix('Invalid enum value')}"
     return RequestError(f"{field.lstrip('.') or 'body'}: {cause[0].lower()}{cause[1:]}")

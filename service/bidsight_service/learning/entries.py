@@ -117,7 +117,7 @@ def unpack(fields: Mapping[bytes, bytes]) -> Unpacked:
         plain = {name.decode(): value.decode() for name, value in fields.items() if value}
         return Unpacked((), [msgspec.convert(plain, Event, strict=False)], None)
     except msgspec.ValidationError as error:
-        raise InputError(str(name_field(error, None))) from None
+        raise InputError(str(name_field(error, Event))) from None
     except (msgspec.DecodeError, zstandard.ZstdError, UnicodeError) as error:
         raise InputError(f"damaged: {error}") from None
 

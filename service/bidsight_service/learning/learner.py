@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 
 from bidsight_models.errors import BidsightError, BundleError, InputError
 from bidsight_models.online import OnlineModel
-from bidsight_models.scorer import Scorer
 from bidsight_service.learning.needs import check_url, state_folder
 from bidsight_service.learning.progress import Published, model_name
 from bidsight_service.learning.shard import Shard, Superseded
 from bidsight_service.learning.store import FAILURES, Store
 from bidsight_service.logs import configure_logging
+from bidsight_service.model import Model
 from bidsight_service.settings import Settings
 from bidsight_service.watcher import POLL_INTERVAL, BundleWatcher
 
@@ -39,7 +39,7 @@ class Learner:
         self._settings = settings
         self._watcher = BundleWatcher(settings.bundle)
         state_folder(settings, "joined", settings.namespace)
-        self.scorer = Scorer(self._watcher.bundle, debias=not settings.no_debias)
+        self.scorer = Model.load(self._watcher.bundle, debias=not settings.no_debias).scorer
         self.store = Store(settings)
         self.active: dict[int, Shard] = {}
         self._numbers = range(settings.shards) if settings.shard is None else [settings.shard]
@@ -119,7 +119,7 @@ class Learner:
     def _follow_bundle(self) -> None:
         try:
             if bundle := self._watcher.poll():
-                self.scorer = Scorer(bundle, debias=self.scorer.debias)
+                self.scorer = Model.load(bundle, debias=self.scorer.debias).scorer
         except BundleError as error:
             logger.error("The learner keeps model %s: %s", self.scorer.version, error)
 

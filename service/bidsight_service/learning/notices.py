@@ -52,7 +52,7 @@ def read_notice(query: Mapping[str, str], currency: str, token: str | None) -> E
     try:
         return msgspec.convert(fields, Event, strict=False)
     except msgspec.ValidationError as error:
-        field, _, cause = str(name_field(error, None)).partition(":")
+        field, _, cause = str(name_field(error, Event)).partition(":")
         name = next((old for old, new in _NUMBERS.items() if new == field), field)
         raise RequestError(f"{name}:{cause}") from None
 

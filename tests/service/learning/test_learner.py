@@ -281,6 +281,15 @@ def test_a_new_model_starts_afresh_and_takes_the_open_wins(
     assert rigs.do(rig.status(learner))["corrections"] == first["corrections"]
 
 
+def test_a_bundle_that_does_not_run_leaves_the_learner_on_its_model(rigs, bundle_path, tmp_path):
+    good, live = Bundle.read(bundle_path), tmp_path / "live"
+    good.write(live)
+    learner = rigs(bundle=live).learner()
+    Bundle.seal(good.manifest, good.features, b"no graph").write(live)
+    rigs.do(learner.round())
+    assert learner.scorer.version == good.manifest.version
+
+
 def test_nothing_is_kept_past_the_horizon_and_old_duplicates_teach_nothing(rigs, market):
     rig, auctions = rigs(), market.draw(1000)
     rig.play(auctions)
@@ -300,7 +309,7 @@ def test_malformed_entries_become_dead_letters(rigs):
     rig = rigs()
     packed = entry_of(Layout((), None), [Decision("007", 2.0, None, None, [])])
     bad = {
-        "type": {"id": "a", "type": "click"},
+        "type: expected one of bid, win": {"id": "a", "type": "click"},
         "price": {"id": "a", "type": "win", "price": "nan"},
         "unknown field": {"id": "a", "type": "win", "prize": "1"},
         "damaged": {packed.field: packed.payload[:-3]},

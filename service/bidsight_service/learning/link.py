@@ -16,7 +16,7 @@ from bidsight_models.scorer import Prepared, Scorer
 from bidsight_service.learning import status
 from bidsight_service.learning.entries import Decision, Layout
 from bidsight_service.learning.events import MAX_EVENTS, Event, EventBatch
-from bidsight_service.learning.needs import NO_LEARNER, NO_REDIS
+from bidsight_service.learning.needs import NO_LEARNER, why_off
 from bidsight_service.learning.notices import read_notice
 from bidsight_service.learning.outbox import Outbox
 from bidsight_service.learning.progress import Published, model_name
@@ -41,6 +41,7 @@ class Link:
     def __init__(self, settings: Settings, scorer: Scorer) -> None:
         self._token = settings.token.get_secret_value() if settings.token else None
         self._store = Store(settings)
+        self._why_off = why_off(settings)
         self._scorer = scorer
         shards = range(settings.shards if settings.redis else 0)
         self._outboxes = [Outbox(self._store, shard, _layout(scorer)) for shard in shards]
@@ -100,7 +101,7 @@ class Link:
 
     async def status(self) -> dict[str, Any]:
         """The `online` part of `/v1/status`."""
-        fault = await self._check() if self._outboxes else {"state": "off", "reason": NO_REDIS}
+        fault = await self._check() if self._outboxes else {"state": "off", "reason": self._why_off}
         current = self._current()
         return {
             "state": "learning",
@@ -116,7 +117,7 @@ class Link:
 
     async def _send(self, events: Sequence[Event]) -> None:
         if not self._outboxes:
-            raise HttpError(503, NO_REDIS)
+            raise HttpError(503, self._why_off)
         await asyncio.gather(*(outbox.send(part) for outbox, part in self._by_shard(events)))
 
     def _by_shard(self, items: Sequence[T]) -> Iterable[tuple[Outbox, Sequence[T]]]:
@@ -136,6 +137,9 @@ class Link:
                 await self._refresh()
         except (ServiceError, *FAILURES) as error:
             return {"state": "unavailable", "reason": f"Redis: {str(error) or 'no answer'}"}
+        for outbox in self._outboxes:
+            if outbox.failure:  # A full Redis can still be read.
+                return {"state": "unavailable", "reason": outbox.failure}
         if all(report.has_learner for report in self._reports):
             self._learner_due = 0
         elif time.monotonic() > self._learner_due:

@@ -1,6 +1,7 @@
 """What learning needs from its surroundings, and what the user is told when it is not there."""
 
 import os
+import shutil
 from pathlib import Path
 
 from redis import RedisError
@@ -17,6 +18,21 @@ NO_LEARNER = (
     "No learner is active, so events wait in Redis. Run `bidsight learn` with the same --redis, "
     "--namespace and --shards."
 )
+
+
+def redis_program() -> str | None:
+    """The program that can be a private Redis."""
+    return shutil.which("redis-server") or shutil.which("valkey-server")
+
+
+def why_off(settings: Settings) -> str:
+    """Why a service that was given no Redis has started none."""
+    if redis_program() is None:
+        return NO_REDIS
+    return (
+        f"Online learning is off, because another service is using {settings.state} or it can't "
+        "be written to. Give this one its own --state."
+    )
 
 
 def check_url(settings: Settings) -> None:

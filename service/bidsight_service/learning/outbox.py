@@ -52,6 +52,8 @@ class Outbox:
     def __init__(self, store: Store, shard: int, layout: Layout) -> None:
         self.layout = layout
         """Of the decisions not yet packed."""
+        self.failure: str | None = None
+        """Why Redis did not take the last write."""
         self._lines: list[bytes] = []
         self._count = 0
         self._store, self._shard = store, shard
@@ -116,8 +118,9 @@ class Outbox:
                 await self._write([])
             fitted = not (self._packed or events) or await self._write(events)
             trouble = None if fitted else "the stream has reached --learning-memory"
+            self.failure = None
         except FAILURES as error:
-            trouble = f"Redis is unavailable or full ({error})"
+            self.failure = trouble = f"Redis is unavailable or full ({error})"
             return False
         finally:
             if written:

@@ -5,7 +5,6 @@ import fcntl
 import logging
 import os
 import pickle
-import shutil
 import signal
 import socket
 import subprocess
@@ -21,7 +20,7 @@ from urllib.parse import quote
 from pydantic import SecretStr
 
 from bidsight_models.errors import ServiceError
-from bidsight_service.learning.needs import NO_REDIS, check_url, state_folder
+from bidsight_service.learning.needs import NO_REDIS, check_url, redis_program, state_folder
 from bidsight_service.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ def learning_processes(settings: Settings) -> Iterator[Settings]:
 
 
 def _start_private_redis(settings: Settings, stack: ExitStack) -> str | None:
-    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    program = redis_program()
     if program is None:
         logger.warning("%s", NO_REDIS)
         return None

@@ -97,6 +97,7 @@ def test_events_get_503_during_a_fault_and_all_recovers(settings, fault, monkeyp
             if fault == "slow":
                 server.process.send_signal(signal.SIGCONT)
             elif fault == "full":
+                assert "maxmemory" in (await replica.until(state="unavailable"))["reason"]
                 server.client.config_set("maxmemory", 0)
             else:
                 status = await replica.status()

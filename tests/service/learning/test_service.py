@@ -206,3 +206,10 @@ def test_without_redis_it_scores_and_says_how_to_learn(bundle_path, sample_reque
         assert (reply.status_code, online["state"], online["wins"]) == (503, "off", 0)
         for text in (reply.json()["error"], online["reason"], service.log()):
             assert "--redis URL" in text
+
+
+def test_a_default_state_folder_that_cannot_be_used_is_named(bundle_path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bidsight-state").touch()
+    with serve(bundle_path, env={"BIDSIGHT_STATE": ""}) as service:
+        assert "its own --state" in service.status()["online"]["reason"]

@@ -18,7 +18,7 @@ SUMMARY = {
     "support": "The share of such auctions that the log won",
     "bid_limit": "The highest bid that the log has evidence for, CPM",
     "unknown_features": "How many features were missing or unseen",
-    "base_log_odds": "The outcome's log-odds before the price's effect, which `kappa` and `bend` give",
+    "base_log_odds": "The outcome's log-odds before the price's effect",
 }
 """The outputs with one float32 for each row."""
 

@@ -184,3 +184,18 @@ def test_traffic_that_is_never_won_gets_a_warning():
     features = auctions.features.with_columns(wanted=wanted)
     log = replace(auctions, features=features, bid=auctions.bid * wanted).log()
     assert "of kinds that the log almost never won" in bidsight.train(log).summary
+
+
+def test_coarsely_rounded_prices_keep_their_tail():
+    auctions = draw()
+    auctions = replace(auctions, rival=np.ceil(2 * auctions.rival), bid=2 * auctions.bid)
+    scores = score(bidsight.train(auctions.log()), auctions)
+    assert scores["price_mean"].mean() == pytest.approx(auctions.price.mean(), rel=0.2)
+
+
+def test_traffic_that_was_never_bid_on_does_not_run_away():
+    auctions = draw(rows=40_000)
+    skipped = auctions.features["region"].is_in(["r-1", "r-3", "r-4"]).to_numpy()
+    auctions = replace(auctions, bid=auctions.bid * ~skipped)
+    utility = score(bidsight.train(auctions.log()), auctions)["utility"].to_numpy()
+    assert utility[skipped].mean() == pytest.approx(auctions.rate[skipped].mean(), rel=0.4)

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bidsight_models.arrays import Floats
+from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_training.bidlog import BidLog
 
 _QUANTILE_KNOTS = 18
 _WIDEST_GAP = 0.4
 _MAX_SPACED_KNOTS = 26
 _MAX_LUMPS = 8
-_LUMP_SHARE = 0.02
+_LUMP_SHARE, _LUMP_WIDTH = 0.02, 0.004
+_MIN_ROUNDED_VALUES = 4
 _TAIL = np.log([1.6, 3, 6, 14])
 _FAR = np.log(1e4)
 
@@ -52,12 +53,17 @@ def choose_knots(log: BidLog) -> tuple[Floats, Floats]:
     told = told if len(told) else np.zeros(1)
     low, high = np.quantile(told, [0.001, 0.9995])
     count = min(int((high - low) / _WIDEST_GAP) + 2, _MAX_SPACED_KNOTS)
-    knots = _lump_edges(bounds.price[bounds.exact > 0])
-    lumps = dict(knots)
-    chosen = [edge for pair in lumps for edge in pair]
+    values, counts = np.unique(bounds.price[bounds.exact > 0], return_counts=True)
+    rounded = _one_tick_apart(values)
+    lumps = _lumps(values, counts, rounded)
+    chosen = [value + side for value in lumps for side in (-_LUMP_WIDTH, _LUMP_WIDTH)]
     quantiles = np.quantile(told, np.linspace(0.02, 0.98, _QUANTILE_KNOTS))
     for candidates, room in ((quantiles, 0.04), (np.linspace(low, high, count), _WIDEST_GAP / 2)):
         for knot in candidates:
+            # A rounded price stands for those around it, so knots go halfway between such prices.
+            gap = np.searchsorted(values, np.exp(knot)) - 1
+            if 0 <= gap < len(rounded) and rounded[gap]:
+                knot = np.log(values[gap : gap + 2].mean())
             if all(abs(knot - other) > room for other in chosen):
                 chosen.append(knot)
     inner = np.unique(np.round(chosen, 6))
@@ -65,16 +71,22 @@ def choose_knots(log: BidLog) -> tuple[Floats, Floats]:
         [inner[0] - [_FAR, _TAIL[2], _TAIL[0]], inner, inner[-1] + [*_TAIL, _FAR]]
     )
     shares = np.zeros(len(edges) - 1)
-    for (start, stop), share in lumps.items():
-        shares[np.searchsorted(edges, (start + stop) / 2) - 1] = share
+    for value, share in lumps.items():
+        shares[np.searchsorted(edges, value) - 1] = share
     return edges, shares
 
 
-def _lump_edges(prices: Floats) -> list[tuple[tuple[float, float], float]]:
-    values, counts = np.unique(prices, return_counts=True)
-    largest = np.argsort(-counts, kind="stable")[:_MAX_LUMPS]
-    return [
-        ((np.log(values[at]) - 0.004, np.log(values[at]) + 0.004), counts[at] / len(prices))
-        for at in largest
-        if counts[at] >= max(_LUMP_SHARE * len(prices), 20)
-    ]
+def _one_tick_apart(values: Floats) -> Bools:
+    """Which neighbours among sorted distinct prices are as close as their rounding allows."""
+    steps = np.diff(values)
+    return (steps < 1.5 * steps.min(initial=np.inf)) & (len(values) >= _MIN_ROUNDED_VALUES)
+
+
+def _lumps(values: Floats, counts: Ints, rounded: Bools) -> dict[float, float]:
+    """The log and the share of each price that is frequent, and not just through rounding."""
+    neighbours = np.maximum(np.append(counts[1:] * rounded, 0), np.append(0, counts[:-1] * rounded))
+    return {
+        float(np.log(values[at])): counts[at] / counts.sum()
+        for at in np.argsort(-counts, kind="stable")[:_MAX_LUMPS]
+        if counts[at] >= max(_LUMP_SHARE * counts.sum(), 20, 2 * neighbours[at])
+    }

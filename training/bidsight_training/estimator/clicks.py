@@ -26,6 +26,8 @@ from bidsight_training.findings import Bias, HeldOut
 _CROSS_UNIT = 1 / 3
 """A cross stood out, so its prior is three times as wide as that of a summary."""
 _CROSS_ROUNDS = 3
+_BEYOND_WINS = 20
+"""How much a covariate's prior narrows as all traffic leaves the range that the wins have."""
 
 
 class Rows(NamedTuple):
@@ -75,10 +77,10 @@ class OutcomeModels:
 class _Regression(Effects):
     """`Effects` with slopes on the standardised covariates."""
 
-    def __init__(self, basis: Basis, wins: Rows) -> None:
+    def __init__(self, basis: Basis, wins: Rows, least: Floats | float = 0.1) -> None:
         self.centre = wins.covariates.mean(axis=0)
-        self.spread = np.maximum(wins.covariates.std(axis=0), 0.1)
-        self.spread[SUMMARIES:] = _CROSS_UNIT
+        self.spread = np.full(len(self.centre), _CROSS_UNIT)
+        self.spread[:SUMMARIES] = np.maximum(wins.covariates[:, :SUMMARIES].std(axis=0), least)
         super().__init__(basis, wins.log, (wins.covariates - self.centre) / self.spread)
 
     def part(self) -> LinearPart:
@@ -104,7 +106,9 @@ def fit_outcomes(
     log = wins.log
     # Held-out wins judge a first fit. The additive part then learns from them too.
     held = held if log.outcome[~held].any() else np.zeros_like(held)
-    regression, crosses = _fit_with_crosses(basis, wins, log.weight * ~held)
+    inside = traffic.covariates.clip(wins.covariates.min(axis=0), wins.covariates.max(axis=0))
+    least = np.maximum(_BEYOND_WINS * np.abs(traffic.covariates - inside).mean(axis=0), 0.1)
+    regression, crosses = _fit_with_crosses(basis, wins, log.weight * ~held, least)
     wins, traffic = wins.crossed(crosses), traffic.crossed(crosses)
     interactions = fit_interactions(log, held, regression.log_odds(), basis, run)
     added = predict(interactions.log_odds, log.ids) if interactions else np.zeros(len(log))
@@ -125,18 +129,20 @@ def fit_outcomes(
         if covariance[0, 0] < MAX_ERROR**2:
             bias = weigh_evidence(estimate, covariance, term.gamma, gap, gap_error)
             regression.fit(log.weight, added + term(bias.slopes)[0], tune=True)
-            regression.nudge(direction, bias.kept_gap - gap)
+            _move_mean(regression, direction, bias.kept_gap - gap, traffic)
             base = regression.part()
             won = plain.part() if bias.found else base
     won, base = (part.rescaled(held_out.slope, shift) for part in (won, base))
     return OutcomeModels(won, base, crosses, interactions, bias, held_out)
 
 
-def _fit_with_crosses(basis: Basis, wins: Rows, weight: Floats) -> tuple[_Regression, Ints]:
+def _fit_with_crosses(
+    basis: Basis, wins: Rows, weight: Floats, least: Floats
+) -> tuple[_Regression, Ints]:
     """Fit, add the crosses that the fit misses, and repeat."""
     crosses = np.zeros((0, 2), np.intp)
     for rounds_left in reversed(range(_CROSS_ROUNDS)):
-        regression = _Regression(basis, wins.crossed(crosses))
+        regression = _Regression(basis, wins.crossed(crosses), least)
         regression.fit(weight, tune=True)
         room = MAX_CROSSES - len(crosses)
         if not rounds_left or not room:
@@ -146,6 +152,18 @@ def _fit_with_crosses(basis: Basis, wins: Rows, weight: Floats) -> tuple[_Regres
             break
         crosses = np.vstack([crosses, found])
     return regression, crosses
+
+
+def _move_mean(regression: _Regression, direction: Floats, change: float, traffic: Rows) -> None:
+    """Add `change` to the log of the mean rate. A step that goes too far is taken back in part."""
+
+    def log_mean() -> float:
+        return float(np.log(traffic.log.weight @ expit(regression.part().log_odds(traffic))))
+
+    before = log_mean()
+    regression.nudge(direction, change)
+    if abs(moved := log_mean() - before) > abs(change):
+        regression.nudge(direction, change * (abs(change / moved) - 1))
 
 
 def _feature_gap(

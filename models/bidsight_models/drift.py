@@ -19,27 +19,31 @@ from bidsight_models.predictor import CovarianceFit
 
 _FALSE_ALARMS = 0.0003
 """The chance that one look at noise finds a jump in the constant, and again in any segment."""
+_SMALLEST_STAKE = 0.01
 _CHANGE_MARGIN = 1.1
 """Short windows are looked at more often, so they must show more."""
 _SUSPECT_MARGIN = 0.5
 """A column that is in use, or has just jumped, needs less evidence, so that it doesn't flicker."""
-_CLEAR_FALL, _FALLING_MARGIN = 0.25, 0.4
+_CLEAR_FALL, _FALLING_MARGIN = 0.25, 0.7
 """A coefficient that has fallen this far needs this share of the usual evidence to fall further."""
-_DIFFUSE_Z, _DIFFUSE_Z_AFTER_JUMP, _DIFFUSE_Z_TO_STAY = 4.0, 1.5, 0.5
+_DIFFUSE_Z, _DIFFUSE_Z_AFTER_JUMP, _DIFFUSE_Z_TO_STAY = 4.0, 2.0, 0.5
 """The z-score that diffuse drift needs on its own, beside a jump, and once it has been found."""
 _DIFFUSE_VARIANCE = 0.2**2
 _VARIANCE_LIMITS = (0.015, 0.25)
 _JUMP_VARIANCE = 1.0
+_RUNNER_UP = 0.6
+"""A column with this share of the strongest one's z² may be the one that really jumped."""
 _WOBBLE = 0.02
 """A coefficient may move this much, as a standard deviation, without counting as a change."""
-_MAX_ERROR = 0.12
-"""However small the bundle's log was, a large move is drift."""
-_PRIOR, _PRIOR_ON_RISES = 2.0, 6.0
-"""Information that holds a coefficient toward 0. Too high a rise makes the bidder overpay."""
+_MAX_ERROR, _MAX_SLACK = 0.12, 0.06
+"""However small the bundle's log was, a large move is drift. No more of the bundle's error than
+this is allowed for when serving a coefficient, and when looking for a change."""
+_PRIOR = 2.0
+"""Information that holds a coefficient toward 0."""
 _CAUTION_FADES = 200.0
 """The information at which a served rise is held back by half a standard error, not one."""
-_SKEW = 0.4
-"""Counts stray further above their mean than below it. This much of a surplus adds to the noise."""
+_SKEW = 1 / 6
+"""With this much of the slope off the information, z² is close to a likelihood ratio test."""
 _MANY_ROWS = 1e9
 
 
@@ -60,8 +64,21 @@ class Tolerance:
 
     error: Floats
     """The bundle's own error in each column, as a standard deviation."""
-    usual_shift: float = 0.0
+    limits: Floats
+    """The z-score that each column needs."""
+    usual_shift: float
     """The constant that the training log shows. A bidder's own may be anywhere from 0 to this."""
+
+    @classmethod
+    def of(cls, shares: Floats, information: float, misfit: float, usual: float) -> "Tolerance":
+        """For segments with these shares of a log that held this much information in all.
+
+        Large segments get more of the false alarms, because missing their drift costs more.
+        """
+        error = np.sqrt(misfit**2 + 1 / (1 + information * np.append(1, shares)))
+        stakes = shares + _SMALLEST_STAKE
+        chances = _FALSE_ALARMS * np.append(1, stakes / stakes.sum())
+        return cls(error, -ndtri(chances / 2), usual)
 
     def beyond_usual(self, theta: Floats) -> Floats:
         """θ without the part of its constant that is usual."""
@@ -79,10 +96,7 @@ class _Finding(NamedTuple):
 
 def update(windows: Sequence[CovarianceFit], previous: Estimate, tolerance: Tolerance) -> Estimate:
     """The new estimate from windows of rising length, in which stale evidence is also dropped."""
-    error = tolerance.error
-    chances = np.full(len(error), _FALSE_ALARMS / len(error))
-    chances[0] = _FALSE_ALARMS
-    limits = -ndtri(chances / 2)
+    error, limits = tolerance.error, tolerance.limits.copy()
     jumped, diffuse = _drop_stale(windows, previous.working, _CHANGE_MARGIN * limits, error)
     suspect = jumped if previous.diffuse else jumped | (previous.served != 0)
     limits[suspect] *= _SUSPECT_MARGIN
@@ -94,17 +108,21 @@ def _drop_stale(
 ) -> tuple[Bools, bool]:
     """Find the shortest window that contradicts θ, and weaken all older evidence on what moved."""
     error = np.where(theta, _WOBBLE, error)
+    slack = np.minimum(error, _MAX_SLACK)
     for place, recent in enumerate(windows[:-1]):
         noise = recent.weight_square / recent.weight if recent.weight else 1.0
         gram, slope = recent.gram / noise, (recent.moment - recent.gram @ theta) / noise
         # Rows from before a fall outweigh the fewer outcomes after it, so it is first seen in part.
         falling = (theta < -_CLEAR_FALL) & (slope < 0)
-        margin = np.where(falling, _FALLING_MARGIN, 1) * np.sqrt(1 + gram.diagonal() * _WOBBLE**2)
+        margin = np.where(falling, _FALLING_MARGIN, 1) * np.sqrt(1 + gram.diagonal() * slack**2)
         jumped, variance, z = _find(gram, slope, limits * margin, error)
         # The shortest window holds too few outcomes for the test of diffuse drift.
         diffuse = place > 0 and z > (_DIFFUSE_Z_AFTER_JUMP if jumped.any() else _DIFFUSE_Z)
         if diffuse or jumped.any():
-            variances = np.where(jumped, _JUMP_VARIANCE, diffuse * max(variance, _DIFFUSE_VARIANCE))
+            # At first several columns explain a jump about as well, so later rows must choose.
+            strength = slope**2 / (gram.diagonal() + _PRIOR)
+            moved = jumped | jumped.any() & (strength > _RUNNER_UP * strength.max())
+            variances = np.where(moved, _JUMP_VARIANCE, diffuse * max(variance, _DIFFUSE_VARIANCE))
             for longer in windows[place + 1 :]:
                 loosen(longer, recent, variances)
             return jumped, diffuse
@@ -120,17 +138,17 @@ def _estimate(
         gate[0] = 0  # Or a large segment would be blamed for it.
     jumped, variance, z = _find(memory.gram, memory.moment, gate, tolerance.error)
     working = _refit(memory, np.where(jumped, _PRIOR, np.inf))
-    doubt = np.maximum(np.minimum(tolerance.error, _MAX_ERROR), information**-0.5)
+    doubt = np.hypot(np.minimum(tolerance.error, _MAX_ERROR), information**-0.5)
     sure = np.abs(tolerance.beyond_usual(working)) > limits * doubt
 
     needed = _DIFFUSE_Z_TO_STAY if diffuse else _DIFFUSE_Z_AFTER_JUMP if sure.any() else _DIFFUSE_Z
     diffuse = z > needed
     others = 1 / np.clip(variance, *_VARIANCE_LIMITS) if diffuse else np.inf
-    rises = sure & (working > 0)
-    prior = np.where(rises, _PRIOR_ON_RISES, np.where(jumped, _PRIOR, others))
+    prior = np.where(jumped, _PRIOR, others)
+    rises = sure & (working > 0)  # Held back, because too high a rise makes the bidder overpay.
     served = _refit(memory, prior, rises / (1 + information / _CAUTION_FADES))
     if diffuse:
-        working = _refit(memory, np.where(jumped, _PRIOR, others))
+        working = _refit(memory, prior)
     return Estimate(working, np.where(sure | diffuse, tolerance.beyond_usual(served), 0.0), diffuse)
 
 
@@ -152,7 +170,7 @@ def _find(gram: Floats, slope: Floats, limits: Floats, error: Floats) -> _Findin
     jumped = np.zeros(len(gram), bool)
     while True:
         information = np.maximum(gram.diagonal(), 0) + _PRIOR
-        noise = np.maximum(information + _SKEW * slope, information / 2)
+        noise = np.maximum(information - _SKEW * slope, information / 2)
         margin = np.where(jumped, 0, slope**2 / noise - limits**2)
         if margin.max() <= 0:
             break

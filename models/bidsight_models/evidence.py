@@ -69,9 +69,15 @@ def expected_outcomes(market: Market, wins: Auctions) -> Floats:
 
 
 def outcome_evidence(rate: Floats, outcome: Bools, shift: Floats) -> Evidence:
-    """Evidence about the log-odds of wins for which the bundle expected `rate`."""
+    """Evidence about the log-odds of wins for which the bundle expected `rate`.
+
+    The information is the mean of the expected and the seen squared slope. With the expected one
+    alone, wins judged before a threefold change would point to factors of 7.4 and 0.51. With the
+    mean they point to 2.7 and 0.37, so they need not be judged again.
+    """
     chance = expit(logit(rate) + shift)
-    return Evidence(outcome - chance, chance * (1 - chance), chance, outcome, chance, rate)
+    slope = outcome - chance
+    return Evidence(slope, (chance * (1 - chance) + slope**2) / 2, chance, outcome, chance, rate)
 
 
 def price_evidence(market: Market, auctions: Auctions, won: Bools, shift: Floats) -> Evidence:

@@ -40,10 +40,10 @@ class OnlineModel:
         manifest = scorer.manifest
         self._segments = manifest.segments
         self._edges = edges_of([(segment.start, segment.stop) for segment in self._segments])
-        wins = manifest.wins * np.array([1.0, *(segment.share for segment in self._segments)])
-        outcome_error = np.sqrt(_OUTCOME_MISFIT**2 + 1 / (1 + wins * manifest.outcome_rate))
-        price_error = np.sqrt(_PRICE_MISFIT**2 + 1 / (1 + wins))
-        outcomes, prices = map(Tolerance, (outcome_error, price_error), manifest.usual_shift)
+        shares, wins = np.array([segment.share for segment in self._segments]), manifest.wins
+        usual_odds, usual_price = manifest.usual_shift
+        outcomes = Tolerance.of(shares, wins * manifest.outcome_rate, _OUTCOME_MISFIT, usual_odds)
+        prices = Tolerance.of(shares, wins, _PRICE_MISFIT, usual_price)
         self._outcomes = Tracker.start(outcomes, Feed(_OUTCOME_PATIENCE))
         self._prices = Tracker.start(prices, Feed(_PRICE_PATIENCE, two_sided=True))
         self._quota = Quota(_AUCTIONS_A_SECOND)
@@ -205,6 +205,11 @@ class OnlineModel:
         feed = self._prices.feed
         if not self._scorer.manifest.losses_known:
             return "off", "The training log had no losses, so the bundle doesn't know the market."
+        if not feed.rows:
+            return "off", (
+                "No auction with a known bid has been resolved yet. A bid without a notice counts "
+                "as lost only once it has expired."
+            )
         if feed.last and (feed.silent or feed.observed >= feed.rows * (1 - 1e-9)):
             return "off", "There is no evidence of losses. Send `bid` or `loss` events."
         if feed.silent:

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import bidsight
 from bidsight_models.corrections import BOUND
 from bidsight_models.errors import InputError
+from bidsight_models.evidence import outcome_evidence
 from bidsight_models.frames import encode_frame
 from bidsight_models.online import OnlineModel
 from bidsight_models.scorer import Scorer
@@ -115,6 +116,14 @@ def test_a_threefold_fall_is_followed(scorer, settled, draw, probes):
     truth = drawn.rate[drawn.features["device"] == "desktop"].mean()
     utility = scorer.columns(probes[0])["utility"].mean() * factors(settled, probes[0])[0]
     assert utility == pytest.approx(truth, rel=0.2)
+
+
+@pytest.mark.parametrize("factor", [3, 1 / 3])
+def test_wins_judged_before_a_change_already_point_to_its_size(factor):
+    outcome = np.arange(30_000) < 300 * factor
+    evidence = outcome_evidence(np.full(30_000, 0.01), outcome, np.zeros(30_000))
+    step = evidence.slope.sum() / evidence.information.sum()
+    assert np.exp(step) == pytest.approx(factor, rel=0.12)
 
 
 def test_the_correction_fades_when_the_shift_ends(settled, tripled, calm, probes):
@@ -223,6 +232,12 @@ def test_late_outcomes_freeze_it_and_undo_the_fall_that_they_caused(settled, cal
 def test_a_few_late_outcomes_do_not_freeze_it(settled):
     settled.note_late([100.0] * 5)
     assert settled.status()["state"] == "learning"
+
+
+def test_a_fresh_learner_does_not_blame_the_feed(scorer):
+    status = OnlineModel(scorer).status()
+    assert status["price_state"] == "off"
+    assert "resolved yet" in status["price_reason"]
 
 
 def test_prices_are_not_corrected_without_evidence_of_losses(scorer, dearer):

@@ -15,7 +15,7 @@ from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.calibration import calibrate
-from bidsight_training.estimator.crosses import MAX_CROSSES, cross_columns, find_crosses
+from bidsight_training.estimator.crosses import cross_columns, find_crosses
 from bidsight_training.estimator.effects import Effects
 from bidsight_training.estimator.evidence import MAX_ERROR, SLOPES, PriceTerm, weigh_evidence
 from bidsight_training.estimator.interactions import InteractionNetwork, fit_interactions
@@ -144,10 +144,9 @@ def _fit_with_crosses(
     for rounds_left in reversed(range(_CROSS_ROUNDS)):
         regression = _Regression(basis, wins.crossed(crosses), least)
         regression.fit(weight, tune=True)
-        room = MAX_CROSSES - len(crosses)
-        if not rounds_left or not room:
+        if not rounds_left:
             break
-        found = find_crosses(wins.log, weight, regression.log_odds(), room)
+        found = find_crosses(wins.log, weight, regression.log_odds(), len(crosses))
         if not len(found):
             break
         crosses = np.vstack([crosses, found])

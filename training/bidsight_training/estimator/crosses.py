@@ -25,11 +25,12 @@ def cross_columns(ids: Ints, crosses: Ints) -> Floats:
     return columns
 
 
-def find_crosses(wins: BidLog, weight: Floats, log_odds: Floats, most: int) -> Ints:
-    """Up to `most` pairs of table rows, as `[pairs, 2]`, chosen one at a time by deviance.
+def find_crosses(wins: BidLog, weight: Floats, log_odds: Floats, known: int) -> Ints:
+    """Pairs of table rows to add to the `known` ones, as `[pairs, 2]`, chosen one at a time by deviance.
 
-    A pair must gain 2 ln(pairs tried), which chance alone seldom gives. A row paired with itself
-    is a category that stands out too far for its feature's shrinkage.
+    The first must gain 2 ln(pairs tried), which chance alone seldom gives. A log that has one
+    tends to have more, so the others need less. A row paired with itself is a category that stands
+    out too far for its feature's shrinkage.
     """
     weight, sampling = as_sampled(weight, wins.outcome)
     weight *= weight.sum() / (weight @ weight)
@@ -47,13 +48,13 @@ def find_crosses(wins: BidLog, weight: Floats, log_odds: Floats, most: int) -> I
     count, observed = pair_sums(weight[used], used), pair_sums(weight[hits], hits)
     expected = pair_sums(weight[used] * expit(log_odds[used]), used)
     tried = np.triu(count >= _MIN_ROWS)
-    threshold = 2 * np.log(tried.sum() + 100)
+    luck = np.log(tried.sum() + 100)
     pairs: list[Ints] = []
-    while len(pairs) < most and tried.any():
+    while known + len(pairs) < MAX_CROSSES and tried.any():
         missed = np.maximum(count - observed, 0), np.maximum(count - expected, 1e-9)
         deviance = 2 * (kl_div(observed, np.maximum(expected, 1e-9)) + kl_div(*missed)) * tried
         best = np.unravel_index(deviance.argmax(), deviance.shape)
-        if deviance[best] < threshold:
+        if deviance[best] < luck * (1.4 if known or pairs else 2):
             break
         tried[best] = False
         pairs.append(candidates[list(best)])

@@ -27,8 +27,9 @@ _KINDS_OF_BIAS = ((0.2, 0.2, 0.7, 24, 0), (0.6, 0.1, 0.0, 2, 0.5))
 """The prior on (κ, gap), as a mild and a strong kind. Each has two standard deviations, their
 correlation, and its odds against no bias if rivals chase outcomes (the usual case) or shun them."""
 _EXACT_GAP = 0.002
-_BID_ODDS, _BID_SPREAD, _CLEAR_GAMMA = 0.05, 0.5, 0.08
-_BEND_ODDS = 0.5
+_SPREAD = 0.5
+_BID_ODDS, _BEND_ODDS, _FALLING_GAP_ODDS = 0.05, 0.5, 0.1
+_CLEAR_GAMMA = 0.08
 _STEP_CENTRES, _STEP_WIDTH, _STEP_HEIGHT = np.array([-1.5, -0.5, 0.5, 1.5]), 0.5, 0.2
 _BIDS_OF_EVIDENCE = 1000
 _EDGES = np.linspace(-8, 8, 641)
@@ -108,7 +109,7 @@ def weigh_evidence(
         slopes[part] = value
 
     odds = _BID_ODDS * np.exp(min((gamma / _CLEAR_GAMMA) ** 2 / 2, 6))
-    settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _BID_SPREAD, odds))
+    settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _SPREAD, odds))
     # The bend was fitted under a standard normal prior, which gives Savage and Dickey's ratio.
     bend, bend_spread = slopes[BEND].copy(), spread[BEND, BEND]
     evidence = -_log_density(bend, bend_spread)
@@ -116,8 +117,8 @@ def weigh_evidence(
     kappa, noise = slopes[0], np.diag([spread[0, 0], gap_error**2 + _EXACT_GAP**2])
     slopes[0], kept_gap = _shrink_together(np.array([kappa, max(gap, 0)]), noise)
     if gap < 0:
-        # A few segments, such as two unlike days, can fake this. So κ must confirm it.
-        kept_gap = gap * slopes[0] / kappa if slopes[0] < 0 else 0.0
+        # A few segments, such as two unlike days, can fake this. So it takes a clear κ to keep it.
+        kept_gap = gap * shrink(kappa, np.sqrt(spread[0, 0]), _SPREAD, _FALLING_GAP_ODDS) / kappa
     slopes[BEND] *= slopes[0] != 0
     slopes[:2] = slopes[:2].clip(-MAX_SLOPE, MAX_SLOPE)
     return Bias(estimate, covariance, slopes, gap, gap_error, kept_gap)

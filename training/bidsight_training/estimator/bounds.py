@@ -79,7 +79,9 @@ def choose_knots(log: BidLog) -> tuple[Floats, Floats]:
 def _one_tick_apart(values: Floats) -> Bools:
     """Which neighbours among sorted distinct prices are as close as their rounding allows."""
     steps = np.diff(values)
-    return (steps < 1.5 * steps.min(initial=np.inf)) & (len(values) >= _MIN_ROUNDED_VALUES)
+    tick = steps.min() if len(values) >= _MIN_ROUNDED_VALUES else 0
+    close: Bools = steps < 1.5 * tick
+    return close
 
 
 def _lumps(values: Floats, counts: Ints, rounded: Bools) -> dict[float, float]:

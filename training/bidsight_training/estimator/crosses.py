@@ -26,7 +26,7 @@ def cross_columns(ids: Ints, crosses: Ints) -> Floats:
 
 
 def find_crosses(wins: BidLog, weight: Floats, log_odds: Floats, known: int) -> Ints:
-    """Pairs of table rows to add to the `known` ones, as `[pairs, 2]`, chosen one at a time by deviance.
+    """Pairs of table rows, `[pairs, 2]`, to add to the `known` ones: each the best by deviance.
 
     The first must gain 2 ln(pairs tried), which chance alone seldom gives. A log that has one
     tends to have more, so the others need less. A row paired with itself is a category that stands

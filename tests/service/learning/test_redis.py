@@ -1,6 +1,7 @@
 """Workers and learners on Redis set-ups of every kind, and on ones that fail."""
 
 import asyncio
+import gc
 import signal
 import subprocess
 import time
@@ -216,6 +217,8 @@ def cluster():
         yield nodes
 
 
+# The cluster client can drop a connection unclosed when it is cancelled while it finds the nodes.
+@pytest.mark.filterwarnings("ignore:unclosed:ResourceWarning")
 def test_replicas_and_learners_share_a_three_node_cluster(settings, cluster):
     def on(node, **options):
         return settings(
@@ -239,4 +242,5 @@ def test_replicas_and_learners_share_a_three_node_cluster(settings, cluster):
             await first.until(price_state="off")
 
     asyncio.run(scenario())
+    gc.collect()
     assert all(node.client.keys("*:events") for node in cluster)

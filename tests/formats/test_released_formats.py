@@ -1,0 +1,28 @@
+"""Files as each released format version wrote them, with the scores that they gave then.
+
+The folders are never regenerated: a new format version gets a new one beside them.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import bidsight
+from bidsight_models.online import OnlineModel
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name
+)
+def test_a_stored_bundle_and_learner_state_score_as_they_did(folder):
+    stored = json.loads((folder / "scores.json").read_text())
+    scorer = bidsight.Scorer(folder / "bundle")
+    (result,) = scorer.score([stored["request"]])
+    for name, value in stored["result"].items():
+        assert result[name] == (pytest.approx(value, 1e-3) if type(value) is float else value)
+
+    state = (folder / "learner-state.msgpack").read_bytes()
+    scorer.correction = OnlineModel.from_bytes(scorer, state).correction()
+    (result,) = scorer.score([stored["request"]])
+    assert result["utility"] == pytest.approx(stored["corrected_utility"], 1e-3)

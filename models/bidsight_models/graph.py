@@ -1,5 +1,6 @@
 """The ONNX graph's contract, and the one place that runs it."""
 
+import numpy as np
 import onnxruntime
 
 from bidsight_models.arrays import Floats, Ints
@@ -27,6 +28,8 @@ OUTPUTS = SUMMARY | {
     "price_scores": "The normal score of each of `price_knots`: P(rival bid < knot) = Φ(score)",
 }
 
+_PIECE = 4096
+"""Rows in one run. The runtime keeps the working memory of its largest, some kilobytes a row."""
 _FETCHED = ["summary", "price_scores"]
 
 
@@ -42,5 +45,9 @@ class Graph:
 
     def run(self, ids: Ints) -> tuple[Floats, Floats]:
         """The `summary` and `price_scores` of int32 `ids`."""
+        if len(ids) > _PIECE:
+            pieces = [self.run(ids[start : start + _PIECE]) for start in range(0, len(ids), _PIECE)]
+            summaries, scores = zip(*pieces, strict=True)
+            return np.concatenate(summaries), np.concatenate(scores)
         summary, price_scores = self.session.run(_FETCHED, {INPUT: ids})
         return summary, price_scores

@@ -19,8 +19,9 @@ def usual_shift(scorer: Scorer, traffic: BidLog, wins: BidLog) -> tuple[float, f
     than their features and prices tell, for as long as the bidder keeps using that signal.
     """
     log_price = _price_shift(scorer, traffic) if scorer.manifest.losses_known else 0.0
-    market = replace(scorer.market(_auctions(wins).ids), log_price=log_price)
-    rate = expected_outcomes(market, _auctions(wins))
+    parts = (_auctions(wins.take(slice(at, at + _ROWS))) for at in range(0, len(wins), _ROWS))
+    markets = ((replace(scorer.market(part.ids), log_price=log_price), part) for part in parts)
+    rate = np.concatenate([expected_outcomes(market, part) for market, part in markets])
     weight = wins.weight * ~np.isnan(rate)
     # One outcome is added to both sides, so that a tiny log gives a finite ratio.
     ratio = (weight @ wins.outcome + 1) / (weight @ np.nan_to_num(rate) + 1)

@@ -10,7 +10,7 @@ from bidsight_training.bidlog import BidLog
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 200_000
 MAX_POSITIVES = 250_000
-MAX_NEGATIVES = 1_500_000
+MAX_NEGATIVES = 1_000_000
 NEGATIVES_PER_POSITIVE = 30
 """More than this adds under 2% to the precision of any estimate."""
 MIN_NEGATIVES = 60_000

@@ -35,7 +35,8 @@ _MAX_STEPS = 25
 def one_hot(log: BidLog) -> scipy.sparse.csr_array:
     """Which rows of the lookup table each row of the log uses."""
     rows, slots = log.ids.shape
-    entries = np.ones(rows * slots), log.ids.ravel(), np.arange(rows + 1) * slots
+    starts = np.arange(rows + 1, dtype=np.int32) * slots  # With int32, SciPy does not copy the ids.
+    entries = np.ones(rows * slots), log.ids.ravel(), starts
     return scipy.sparse.csr_array(entries, shape=(rows, log.encoder.rows))
 
 

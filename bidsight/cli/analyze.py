@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from bidsight.cli.log_options import Auction, ConfigFile, Logs
+from bidsight.cli.log_options import Auction, ConfigFile, Json, Logs
 from bidsight.cli.output import print_json, print_table
 
 app = typer.Typer(
@@ -15,7 +15,6 @@ app = typer.Typer(
 )
 
 Files = Annotated[list[str], Argument(metavar="FILE...", help="Files, folders or globs.")]
-Json = Annotated[bool, Option("--json", help="Print the whole result as JSON.")]
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Draw a picture too: .png, .svg, .pdf or .jpg.")
 ]

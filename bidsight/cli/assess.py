@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from bidsight_training.assessment.evaluation import Evaluation
 
 _EVALUATION_REPORT, _BACKTEST_REPORT = "evaluation-report.html", "backtest-report.html"
-Json = Annotated[bool, Option("--json", help="Print the whole result as JSON.")]
 
 
 def evaluate(
@@ -27,7 +26,7 @@ def evaluate(
     predictions: Annotated[
         str | None, Option(metavar="COLUMN", help="Evaluate your own model's rates as well.")
     ] = None,
-    json: Json = False,
+    json: log_options.Json = False,
     report: Annotated[
         Path | None,
         Option(metavar="FILE", help="The HTML page to write.", show_default=_EVALUATION_REPORT),
@@ -58,7 +57,7 @@ def evaluate(
 
 def backtest(
     logs: log_options.Logs,
-    json: Json = False,
+    json: log_options.Json = False,
     report: Annotated[
         Path | None,
         Option(metavar="FILE", help="The HTML page to write.", show_default=_BACKTEST_REPORT),

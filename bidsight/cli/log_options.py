@@ -25,3 +25,4 @@ RandomBids = Annotated[
     bool | None,
     Option("--random-bids", help="For the same features, the bids varied only at random."),
 ]
+Json = Annotated[bool, Option("--json", help="Print the whole result as JSON.")]

@@ -11,6 +11,7 @@ from bidsight_models.durations import parse_duration
 from bidsight_models.graph import OUTPUTS
 from bidsight_models.manifest import Manifest
 from bidsight_models.scorer import Columns, Scorer
+from bidsight_training.assessment.evaluation import importance
 from bidsight_training.baseline import usual_shift
 from bidsight_training.bidlog import BidLog
 from bidsight_training.checks import check_model
@@ -113,7 +114,7 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
     bundle = Bundle.seal(manifest, scorer.bundle.features, graph)
 
     scores, won = scorer.columns(traffic.ids), scorer.columns(wins.ids)
-    weight = np.where(wins.outcome == 1, won["weight_positive"], won["weight_negative"])
+    weight = importance(won, wins.outcome)
     findings = Findings(
         rows=len(log),
         wins=int(np.count_nonzero(log.won)),
@@ -129,9 +130,9 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         notes=notes,
     )
     if outcomes.bias:
-        importance = wins.outcome * wins.weight * weight
+        standing_for = wins.outcome * wins.weight * weight
         interval = correction_interval(
-            findings.correction, outcomes.bias, term, importance, won["utility"]
+            findings.correction, outcomes.bias, term, standing_for, won["utility"]
         )
         findings = replace(findings, correction_interval=interval)
     check_model(findings, scores, config)

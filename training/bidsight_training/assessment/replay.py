@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse.linalg import lsqr
 
 from bidsight_models.arrays import Floats
-from bidsight_training.assessment.rows import one_hot
 from bidsight_training.bidlog import BidLog
+from bidsight_training.matrices import one_hot
 
 WIN_RATE = 0.4
 JITTER = 0.5

@@ -1,21 +1,11 @@
-"""Two views of a log's rows that backtests and reports share."""
+"""The sample of a log's rows that backtests and reports share."""
 
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
 
 from bidsight_training.bidlog import BidLog
 from bidsight_training.sampling import some_rows
-
-
-def one_hot(log: BidLog) -> "scipy.sparse.csr_array[np.float64]":
-    """Which rows of the lookup table each row of the log uses."""
-    rows, slots = log.ids.shape
-    return scipy.sparse.csr_array(
-        (np.ones(rows * slots), log.ids.ravel(), np.arange(rows + 1) * slots),
-        shape=(rows, log.encoder.rows),
-    )
 
 
 def sample_classes(log: BidLog, most: int, random: np.random.Generator) -> BidLog:

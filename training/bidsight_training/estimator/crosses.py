@@ -9,7 +9,8 @@ from scipy.special import expit, kl_div
 
 from bidsight_models.arrays import Floats, Ints
 from bidsight_training.bidlog import BidLog
-from bidsight_training.estimator.effects import as_sampled, one_hot
+from bidsight_training.estimator.effects import as_sampled
+from bidsight_training.matrices import one_hot
 
 MAX_CROSSES = 24
 _CANDIDATES = 400

@@ -11,13 +11,13 @@ ratio as an offset. That is exact for a logistic model, and far less noisy than 
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
 from bidsight_models.arrays import Floats
 from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis
+from bidsight_training.matrices import one_hot
 
 Term = Callable[[Floats], tuple[Floats, Floats]]
 """A part of the log-odds that is not linear in its parameters: its value and its Jacobian."""
@@ -30,14 +30,6 @@ _TERM_VARIANCE = 1.0
 _EXACT = 0.005
 """A direction in which the slopes are known this well is hardly nudged."""
 _MAX_STEPS = 25
-
-
-def one_hot(log: BidLog) -> scipy.sparse.csr_array:
-    """Which rows of the lookup table each row of the log uses."""
-    rows, slots = log.ids.shape
-    starts = np.arange(rows + 1, dtype=np.int32) * slots  # With int32, SciPy does not copy the ids.
-    entries = np.ones(rows * slots), log.ids.ravel(), starts
-    return scipy.sparse.csr_array(entries, shape=(rows, log.encoder.rows))
 
 
 class Effects:

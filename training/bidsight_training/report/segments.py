@@ -9,8 +9,8 @@ from bidsight_models.manifest import Segment
 from bidsight_models.scorer import Columns
 from bidsight_training.assessment import metrics
 from bidsight_training.assessment.metrics import Estimate
-from bidsight_training.assessment.rows import one_hot
 from bidsight_training.bidlog import BidLog
+from bidsight_training.matrices import one_hot
 
 MAX_SHOWN = 16
 _MIN_EXPECTED = 10

@@ -18,7 +18,7 @@ from bidsight_models.bidding import surplus_curve
 from bidsight_models.errors import InputError
 from bidsight_models.market import TINY_PRICE, Market
 from bidsight_models.scorer import Scorer
-from bidsight_training.robust.space import sparse_rows
+from bidsight_training.matrices import sparse_rows
 
 MULTIPLIERS = np.geomspace(0.002, 5, 101)
 """Where surplus is worked out. The choice is interpolated between them."""

@@ -18,11 +18,11 @@ from scipy.special import stdtrit
 from bidsight_models.arrays import Floats, Ints
 from bidsight_models.errors import InputError
 from bidsight_models.predictor import CovarianceFit
+from bidsight_training.matrices import sparse_rows
 from bidsight_training.robust.space import (
     distinct_places,
     grid_cells,
     is_repeated,
-    sparse_rows,
     spline_basis,
 )
 

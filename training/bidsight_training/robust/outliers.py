@@ -20,9 +20,10 @@ from bidsight_models.errors import InputError
 from bidsight_models.features import PADDING
 from bidsight_models.spelling import fold
 from bidsight_training.bidlog import BidLog
+from bidsight_training.matrices import sparse_rows
 from bidsight_training.robust.entropy import entropy_weights
 from bidsight_training.robust.screening import OFFSETS, corruption_odds
-from bidsight_training.robust.space import sparse_rows, with_constant
+from bidsight_training.robust.space import with_constant
 
 _MIN_SOURCES = 5
 _MIN_WINS = 10

@@ -5,6 +5,7 @@ from scipy.interpolate import BSpline
 from scipy.sparse import csr_array, hstack
 
 from bidsight_models.arrays import Floats, Ints
+from bidsight_training.matrices import sparse_rows
 
 _DEGREE = 3
 _ROWS_AT_A_PLACE = 4
@@ -24,13 +25,6 @@ def spline_basis(points: Floats, columns: float) -> csr_array:
         places = places[:, :, None] * splines.shape[1] + splines.indices.reshape(rows, 1, -1)
         places, width = places.reshape(rows, -1), width * splines.shape[1]
     return sparse_rows(places, width, values)
-
-
-def sparse_rows(places: Ints, width: int, values: Floats | None = None) -> csr_array:
-    """The matrix whose row `i` holds `values[i]`, or ones, in the columns `places[i]`."""
-    data = np.ones(places.size) if values is None else values.ravel()
-    starts = np.arange(0, places.size + 1, places.shape[1])
-    return csr_array((data, places.ravel(), starts), shape=(len(places), width))
 
 
 def with_constant(columns: csr_array) -> csr_array:

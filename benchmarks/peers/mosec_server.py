@@ -19,17 +19,18 @@ class Scoring(Worker):
         gc.freeze()
 
     def deserialize(self, data):
-        return self.scorer.prepare(self.decode(data).requests)
+        return self.decode(data).requests
 
     def serialize(self, data):
         return self.encode(ScoreReply(self.scorer.version, data))
 
     def forward(self, data):
         if self.max_batch_size == 1:
-            return self.scorer.answer([data]).results
-        results, replies, end = self.scorer.answer(data).results, [], 0
-        for prepared in data:
-            start, end = end, end + len(prepared.requests)
+            return self.scorer.answer(data).results
+        results = self.scorer.answer([request for part in data for request in part]).results
+        replies, end = [], 0
+        for part in data:
+            start, end = end, end + len(part)
             replies.append(results[start:end])
         return replies
 

@@ -4,62 +4,109 @@
 
 where pay is b at first price and max(m, floor) at second price. Bidding worth · utility is best
 only at second price with κ = 0.
+
+The gaps between the market's knots are cut into cells, across each of which the surplus is taken
+to be straight. No cell straddles a lump, and all rows share them, so one product scores them all.
 """
+
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from bidsight_models.arrays import Floats
-from bidsight_models.market import TINY_PRICE, Market
+from bidsight_models.market import Market
 
 TOLERANCE = 0.01
 """The bid is the lowest within this share of the best surplus, whose top is often very flat."""
-_SPAN = 1e-3
-"""The search reaches from the highest sensible bid down to this share of it."""
-_GRID = np.linspace(1, 0, 56)[:, None] ** 1.5
-"""Where the candidates lie between the highest (0) and the lowest (1), on the log scale."""
+_CELL_WIDTH = 0.08
+_MOST_CELLS, _MOST_OUTER_CELLS = 10, 3
+_OUTER_GAPS = [0, -4, -3, -2, -1]
+"""These lie beyond all but a stray price of the log."""
+_NEVER = np.float32(1e-24)
+"""A smaller chance counts as none, since the smallest floats are slow on some processors."""
+
+
+class Curve(NamedTuple):
+    """The surplus of rising bids from the floor on, as `[cells, rows]` in units of `level`."""
+
+    level: Floats
+    """Each row's factor on the training log's prices."""
+    bids: Floats
+    surplus: Floats
+    slope: Floats
+    """Of the surplus, in the cell under each bid."""
+    gain: Floats
+    """What an impression won in that cell is worth."""
+
+
+class _Cells(NamedTuple):
+    """The first cell is empty. It stands for all bids up to the floor."""
+
+    at_edges: Floats
+    """Each knot's weight in the score of each edge."""
+    at_middles: Floats
+    edges: Floats
+    middles: Floats
+    widths: Floats
+    summing: Floats
 
 
 def best_bid(
-    market: Market, worth: Floats, floor: Floats, ceiling: Floats, first_price: Floats
+    market: Market, worth: Floats, floor: Floats | None, ceiling: Floats, first_price: Floats | None
 ) -> tuple[Floats, Floats]:
-    """Each row's best bid and its expected surplus, or two zeros where no bid makes a profit.
-
-    `worth` is 1000 × the value of an outcome, and `first_price` is 1 or 0.
-    """
+    """Each row's best bid and its surplus: 0 where no bid makes a profit, NaN where `worth` is."""
+    level, bids, surplus, slope, gain = surplus_curve(market, worth, floor, ceiling, first_price)
+    target = (1 - TOLERANCE) * np.maximum.reduce(surplus)
+    enough = (surplus >= target).argmax(0), np.arange(len(worth))
+    bid = bids[enough] - (surplus[enough] - target) / np.maximum(slope[enough], _NEVER)
     # No bid pays that exceeds the worth of the best impression that it could win.
-    dearest = market.normal_score(ceiling) if market.kappa > 0 else market.scores[:, 1]
-    highest = np.minimum(ceiling, worth * market.outcome_at_score(dearest))
-    highest = np.maximum(np.maximum(highest, floor), TINY_PRICE)
-    top = np.log(highest)
-    log_bids = top - _GRID * (top - np.log(np.maximum(floor, highest * _SPAN)))
-    bids = np.exp(log_bids)
-    surplus = surplus_curve(market, bids, market.score_of_log(log_bids), worth, first_price)
-
-    target = (1 - TOLERANCE) * surplus.max(axis=0)
-    rows = np.arange(len(worth))
-    above = (surplus >= target).argmax(axis=0)
-    below = np.maximum(above - 1, 0)
-    reached, short = surplus[above, rows], surplus[below, rows]
-    back = (reached - target) * (above > 0) / np.maximum(reached - short, 1e-300)
-    bid = bids[above, rows] * (1 - back) + bids[below, rows] * back
-    pays = (target > 0) & (floor <= ceiling) & (ceiling > 0)
-    return (
-        np.where(pays, np.minimum(np.maximum(bid, floor), ceiling), 0),
-        np.where(pays, reached - back * (reached - short), 0),
-    )
+    bid = np.minimum(level * np.minimum(bid, np.maximum.reduce(gain)), ceiling)
+    pays, expected = target > 0, level * target
+    if floor is not None:
+        bid, pays = np.maximum(bid, floor), pays & (floor <= ceiling)
+        expected = np.maximum(expected, level * surplus[0])
+    none = 0 * worth
+    return np.where(pays, bid, none), np.where(pays, expected, none)
 
 
 def surplus_curve(
-    market: Market, bids: Floats, scores: Floats, worth: Floats, first_price: Floats
-) -> Floats:
-    """The surplus of rising `[candidates, rows]` bids. Rival bids under the first pay the first."""
-    wins = ndtr(scores)
-    gained = np.empty_like(wins)
-    gained[0] = wins[0] * (worth * market.outcome_below_score(scores[0]) - bids[0])
-    margin = worth * market.outcome_at_score((scores[1:] + scores[:-1]) / 2)
-    margin -= (bids[1:] + bids[:-1]) / 2
-    gained[1:] = (wins[1:] - wins[:-1]) * margin
-    # At first price a higher bid also costs more on all that a lower one would have won.
-    gained[1:] -= first_price / 2 * (bids[1:] - bids[:-1]) * (wins[1:] + wins[:-1])
-    return gained.cumsum(axis=0)
+    market: Market, worth: Floats, floor: Floats | None, ceiling: Floats, first_price: Floats | None
+) -> Curve:
+    """`worth` is 1000 × the value of an outcome, and `first_price` 1 or 0. None stands for 0s."""
+    cells, scores = _cells(market.log_knots.tobytes()), market.scores.T
+    level = np.exp(market.log_price)
+    worth, ceiling = (worth / level).astype(np.float32), (ceiling / level).astype(np.float32)
+    wins = np.maximum(ndtr(cells.at_edges.dot(scores)), _NEVER)
+    gain = worth * market.outcome_at_score(cells.at_middles.dot(scores))
+    slope = (wins[1:] - wins[:-1]) * (gain - cells.middles) / cells.widths
+    bids = np.minimum(cells.edges, ceiling)
+    if floor is not None or first_price is not None:
+        # Where the bid itself is paid, raising it also costs more on all that was won already.
+        raised = (wins[1:] + wins[:-1]) / 2
+    if floor is not None:
+        floor = (floor / level).astype(np.float32)
+        under, bids = np.minimum(cells.edges, floor), np.maximum(bids, floor)
+        at_floor = np.add.reduce((slope - raised) * (under[1:] - under[:-1]))
+    if first_price is not None:
+        slope -= first_price.astype(np.float32) * raised
+    gained = slope * (bids[1:] - bids[:-1])
+    if floor is not None:
+        gained[0] = at_floor
+    return Curve(level, bids[1:], cells.summing.dot(gained), slope, gain)
+
+
+@lru_cache(maxsize=8)
+def _cells(log_knots: bytes) -> _Cells:
+    knots = np.frombuffer(log_knots)
+    counts = np.minimum(np.ceil(np.diff(knots) / _CELL_WIDTH), _MOST_CELLS).astype(int)
+    counts[_OUTER_GAPS] = np.minimum(counts[_OUTER_GAPS], _MOST_OUTER_CELLS)
+    places = np.concatenate([[0, 0], np.repeat(1 / counts, counts).cumsum()])
+    at_edges = np.maximum(1 - np.abs(places[:, None] - np.arange(len(knots))), 0)
+    edges = np.exp(at_edges @ knots[:, None])
+    edges[:2], widths = 0, np.diff(edges, axis=0)
+    widths[0] = 1
+    middles = [(each[1:] + each[:-1]) / 2 for each in (at_edges, edges)]
+    parts = at_edges, middles[0], edges, middles[1], widths, np.tri(len(widths))
+    return _Cells(*(part.astype(np.float32) for part in parts))

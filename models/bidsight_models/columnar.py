@@ -50,9 +50,7 @@ def check_features(encoder: Encoder, source: str, columns: Collection[str]) -> l
 
 def _categories(block: Block, column: pl.Series) -> Ints:
     if len(column) < _FEW_ROWS:
-        known, row = block.known.get, block.row
-        values = cells.as_text(column).to_list()
-        return np.array([known(value) or row(value) for value in values], np.int32)
+        return np.array(block.categories(cells.as_text(column).to_list()), np.int32)
     if block not in _lookups:
         names = [*block.feature.values, *block.feature.rare]
         rows = np.array([*map(block.known.get, names), block.missing], np.int32)

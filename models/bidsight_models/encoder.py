@@ -1,15 +1,25 @@
 """Feature values to rows of the model's lookup table. Training and scoring share this one map."""
 
 import re
+import struct
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import accumulate, chain, count, repeat
+from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from bidsight_models import spelling
+from bidsight_models.arrays import Ints
 from bidsight_models.errors import RequestError
 from bidsight_models.features import FIRST_VALUE, MISSING, PADDING, RARE, UNSEEN, Feature
+from bidsight_models.lookup import QuickLookup
 
+MANY_ROWS = 8
+"""From here on it is quicker to encode rows together."""
 _SHORT_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
@@ -23,10 +33,11 @@ class Block:
         self.rare = offset + RARE
         self.first = offset + FIRST_VALUE
         self.known: dict[Any, int] = {None: self.missing}
-        """The rows of the usual spellings, so that most values take one lookup."""
+        """The rows of the usual spellings, the most frequent last. Most values take one lookup."""
         # A loop lets other threads run. Bulk calls would stall a service that loads a new model.
+        rows = count(self.first + len(feature.values) - 1, -1)
         for text, row in chain(
-            zip(feature.rare, repeat(self.rare)), zip(feature.values, count(self.first))
+            zip(feature.rare, repeat(self.rare)), zip(reversed(feature.values), rows)
         ):
             self.known[text] = row
             # Python hashes 7 and 7.0 alike, and 1 and True, so one integer key serves them all.
@@ -63,6 +74,19 @@ class Block:
         slots = self.feature.slots
         return rows[:slots] + [PADDING] * (slots - len(rows))
 
+    def column(self, values: Sequence[Any]) -> Iterable[int]:
+        """The rows of many values, one value after the other."""
+        if self.feature.kind == "list":
+            return chain.from_iterable(map(self.rows, values))
+        if self.feature.kind == "number":
+            return map(self._bin, values)
+        return self.categories(values)
+
+    def categories(self, values: Sequence[Any]) -> list[int]:
+        """The row of each category, or of each item of a list."""
+        known = self.known.get
+        return [known(value) or self.row(value) for value in values]
+
     def _bin(self, value: Any) -> int:
         if type(value) is not float and type(value) is not int:
             text = spelling.category(value)
@@ -82,10 +106,12 @@ class Encoder:
         self.names = tuple(feature.name for feature in features)
         *offsets, self.rows = accumulate((f.size for f in features), initial=PADDING + 1)
         self.offsets = tuple(offsets)
-        self.slots = sum(feature.slots for feature in features)
+        self._starts = tuple(accumulate((feature.slots for feature in features), initial=0))
+        self.slots = self._starts[-1]
         self.blocks = tuple(map(Block, features, offsets))
         self._known = [block.known for block in self.blocks]
         self._lists = [i for i, feature in enumerate(features) if feature.kind == "list"][::-1]
+        self._getter = itemgetter(*self.names) if len(self.names) > 1 else self.pick
         self._name_set = frozenset(self.names)
         self._position = {spelling.fold(name): i for i, name in enumerate(self.names)}
 
@@ -100,6 +126,26 @@ class Encoder:
             if position is not None and values[position] is None:
                 values[position] = features[name]
         return values
+
+    def pick_all(self, rows: Sequence[Mapping[str, Any]]) -> list[Sequence[Any]]:
+        """`pick` for each row."""
+        try:
+            return list(map(self._getter, rows))
+        except KeyError:
+            return list(map(self.pick, rows))
+
+    def encode_all(self, rows: Sequence[Sequence[Any]]) -> Ints:
+        """`encode` for each row, as `[rows, slots]`. An error names its row as a request."""
+        if len(rows) >= MANY_ROWS:
+            with suppress(TypeError, ValueError):  # Row by row, the fault is found and named.
+                return self._encode_together(rows)
+        flat: list[int] = []
+        try:
+            for values in rows:
+                flat += self.encode(values)
+        except RequestError as error:
+            raise RequestError(f"requests[{len(flat) // self.slots}].{error}") from None
+        return _matrix(flat, len(rows), self.slots)
 
     def encode(self, values: Sequence[Any]) -> list[int]:
         """The table rows, one for each slot, of the values that `pick` gave."""
@@ -123,3 +169,31 @@ class Encoder:
         except ValueError as error:
             raise RequestError(f"features.{self.names[i]}: {error}") from None
         return ids
+
+    def _encode_together(self, rows: Sequence[Sequence[Any]]) -> Ints:
+        columns, starts, texts = list(zip(*rows, strict=True)), self._starts, []
+        ids = np.empty((self.slots, len(rows)), np.int32)
+        for i, (block, column) in enumerate(zip(self.blocks, columns, strict=True)):
+            if type(column[0]) is str and block.feature.kind == "category":
+                texts.append(i)
+            else:
+                part = ids[starts[i] : starts[i + 1]].T
+                part[:] = _matrix(block.column(column), *part.shape)
+        if texts:
+            found = self._quick.find(texts, [columns[i] for i in texts])
+            missed, others = np.flatnonzero(found == 0), []
+            for place in missed.tolist():
+                i = texts[place // len(rows)]
+                value = columns[i][place % len(rows)]
+                others.append(self._known[i].get(value) or self.blocks[i].row(value))
+            found.put(missed, others)
+            ids[[starts[i] for i in texts]] = found
+        return ids.T.copy()
+
+    @cached_property
+    def _quick(self) -> QuickLookup:
+        return QuickLookup(self._known)
+
+
+def _matrix(flat: Iterable[int], rows: int, width: int) -> Ints:
+    return np.ndarray((rows, width), np.int32, struct.pack(f"{rows * width}i", *flat))

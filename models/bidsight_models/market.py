@@ -40,7 +40,13 @@ def price_effect(score: Floats, kappa: float, bend: Floats | None) -> Floats:
     return kappa * score if bend is None else kappa * score + np.interp(score, BEND_SCORES, bend)
 
 
-@dataclass(frozen=True, slots=True)
+def win_chance(score: Floats, bid: Floats, floor: Floats | None) -> Floats:
+    """P(win) of a bid with this normal score. A bid of 0, or one under the floor, never wins."""
+    chance: Floats = ndtr(score) * (bid > 0 if floor is None else (bid > 0) & (bid >= floor))
+    return chance
+
+
+@dataclass(slots=True)
 class Market:
     """The auctions of several requests, one for each row of `scores`."""
 
@@ -59,10 +65,7 @@ class Market:
 
     def normal_score(self, price: Floats) -> Floats:
         """r for one price a row, or for a `[prices, rows]` array."""
-        return self.score_of_log(np.log(np.maximum(price, TINY_PRICE)))
-
-    def score_of_log(self, log_price: Floats) -> Floats:
-        """r for the logarithm of a price."""
+        log_price = np.log(np.maximum(price, TINY_PRICE))
         rows, knots = self.scores.shape
         places = np.arange(rows * knots, dtype=np.float64)
         place = np.interp(log_price - self.log_price, self.log_knots, places[:knots])
@@ -70,13 +73,6 @@ class Market:
         # Transposed, the places rise, which makes the look-up several times quicker.
         score: Floats = np.interp(place.T, places, self.scores.ravel()).T
         return score
-
-    def price_at_score(self, score: Floats) -> Floats:
-        """The price whose normal score is `score`, one for each row."""
-        reached = (score[:, None] - self.scores[:, :-1]) / np.maximum(np.diff(self.scores), 1e-9)
-        rise = reached.clip(0, 1) @ np.diff(self.log_knots)
-        price: Floats = np.exp(self.log_knots[0] + rise + self.log_price)
-        return price
 
     def slope(self, price: Floats) -> Floats:
         """dr / d ln(price)."""
@@ -87,10 +83,9 @@ class Market:
         slope: Floats = rise / np.diff(self.log_knots)[gap]
         return slope
 
-    def win_probability(self, bid: Floats, floor: Floats | float = 0.0) -> Floats:
-        """P(win), which is 0 for a bid of 0 or one under the floor."""
-        chance: Floats = ndtr(self.normal_score(bid)) * ((bid >= floor) & (bid > 0))
-        return chance
+    def win_probability(self, bid: Floats, floor: Floats | None = None) -> Floats:
+        """P(win)."""
+        return win_chance(self.normal_score(bid), bid, floor)
 
     def outcome_at_price(self, price: Floats) -> Floats:
         """P(outcome | x, m = price)."""
@@ -102,7 +97,8 @@ class Market:
 
     def outcome_at_score(self, score: Floats) -> Floats:
         """P(outcome | x, r = score)."""
-        rate: Floats = expit(self.base_log_odds + price_effect(score, self.kappa, self.bend))
+        base = self.base_log_odds.astype(score.dtype, copy=False)
+        rate: Floats = expit(base + price_effect(score, self.kappa, self.bend))
         return rate
 
     def outcome_below_score(self, score: Floats) -> Floats:

@@ -1,10 +1,9 @@
 """From requests to scores. Python, the command line and HTTP all come through here."""
 
 import os
-import struct
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
-from operator import gt
+from operator import attrgetter, gt
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 
 import msgspec
@@ -17,7 +16,7 @@ from bidsight_models.bundle import Bundle
 from bidsight_models.encoder import Encoder
 from bidsight_models.errors import RequestError
 from bidsight_models.graph import SUMMARY, Graph
-from bidsight_models.market import Market
+from bidsight_models.market import Market, win_chance
 from bidsight_models.schema import ScoreRequest, ScoreResult, parse_requests
 
 if TYPE_CHECKING:
@@ -29,6 +28,7 @@ Columns = dict[str, np.typing.NDArray[Any]]
 
 _PRICES = ("price_mean", "price_std", "price_low", "price_high")
 _ASKED = ("win_probability", "utility_at_bid", "best_bid", "expected_surplus")
+_TERMS = attrgetter("bid", "value", "floor", "max_bid", "auction")
 _ROW = {name: row for row, name in enumerate(SUMMARY)}
 """Each NumPy call costs as much as decoding a request, so the summary is kept as one table."""
 # The log's evidence is about prices relative to the market, so its limit moves with them.
@@ -54,18 +54,12 @@ class Terms(NamedTuple):
     """1 or 0. By default, as in the bundle's log."""
 
 
-class Prepared(msgspec.Struct, gc=False):
-    """Requests that have been checked and encoded, so that answering them can't fail."""
-
-    requests: Sequence[ScoreRequest]
-    values: list[list[Any]]
-    ids: list[int]
-
-
 class Answers(msgspec.Struct, gc=False):
     """The results of a batch in order, and the arrays behind them."""
 
     results: list[ScoreResult]
+    values: list[Sequence[Any]]
+    """The raw values of the model's features."""
     ids: Ints
     table: Floats
     """A row for each name in `SUMMARY`, and a column for each result."""
@@ -110,42 +104,19 @@ class Scorer:
             (default,) = parse_requests([{"features": {}, "value": value}])
             for request in parsed:
                 request.value = default.value if request.value is None else request.value
-        return list(map(msgspec.structs.asdict, self.answer([self.prepare(parsed)]).results))
-
-    def prepare(self, requests: Sequence[ScoreRequest]) -> Prepared:
-        """Encode requests, or raise `RequestError` for the first that can't be scored."""
-        values: list[list[Any]] = []
-        ids: list[int] = []
-        for request in requests:
-            try:
-                if request.value is not None and request.auction is None and self.needs_auction:
-                    raise RequestError(
-                        'auction: must be "first" or "second" when `value` is given, because '
-                        "the training log did not tell which kind its auctions were"
-                    )
-                picked = self.encoder.pick(request.features)
-                ids += self.encoder.encode(picked)
-            except RequestError as error:
-                raise RequestError(f"requests[{len(values)}].{error}") from None
-            values.append(picked)
-        return Prepared(requests, values, ids)
+        return list(map(msgspec.structs.asdict, self.answer(parsed).results))
 
     @property
     def needs_auction(self) -> bool:
         """Whether a request with a `value` must say which kind its auction is."""
         return self.manifest.auction is None and self.manifest.losses_known
 
-    def answer(self, batch: Sequence[Prepared]) -> Answers:
-        """Score all prepared requests in one run of the graph."""
-        requests: list[ScoreRequest] = []
-        flat: list[int] = []
-        for part in batch:
-            requests += part.requests
-            flat += part.ids
-        shape = len(requests), self.encoder.slots
-        ids: Ints = np.ndarray(shape, np.int32, struct.pack(f"{len(flat)}i", *flat))
+    def answer(self, requests: Sequence[ScoreRequest]) -> Answers:
+        """Score requests in one run of the graph, or raise `RequestError` for a bad one."""
+        values = self.encoder.pick_all([request.features for request in requests])
+        ids = self.encoder.encode_all(values)
         if not requests:
-            return Answers([], ids, np.empty((len(SUMMARY), 0)), None)
+            return Answers([], values, ids, np.empty((len(SUMMARY), 0)), None)
         table, asked, shifts = self._evaluate(ids, self._terms(requests))
         # The table begins with ScoreResult's numbers, in their order.
         *estimates, support, limit, unknown, _ = table.tolist()
@@ -159,7 +130,7 @@ class Scorer:
             support if self.manifest.losses_known else repeat(None),
             *([_listed(asked.get(name)) for name in _ASKED] if asked else ()),
         )
-        return Answers(list(results), ids, table, shifts)
+        return Answers(list(results), values, ids, table, shifts)
 
     def columns(self, ids: Ints, terms: Terms | None = None) -> Columns:
         """The result fields of encoded rows, but for `id`."""
@@ -213,25 +184,25 @@ class Scorer:
     def _apply(self, terms: Terms, market: Market, table: Floats) -> Columns:
         """Raise the table's prices to the floor, and give the fields for the bid and the value."""
         columns: Columns = {}
-        floor = np.zeros(len(market.scores)) if terms.floor is None else np.fmax(terms.floor, 0)
-        if terms.floor is not None and np.count_nonzero(floor):
+        floor = None if terms.floor is None else np.fmax(terms.floor, 0)
+        if floor is not None:
             prices = table[_ROW["price_mean"] : _ROW["price_high"] + 1]
             np.copyto(prices[:2], market.moments(floor), where=floor > 0)
             np.maximum(prices[2:], floor, out=prices[2:])
         if terms.bid is not None:
-            columns["utility_at_bid"] = market.outcome_below(terms.bid)
+            score = market.normal_score(terms.bid)
+            columns["utility_at_bid"] = market.outcome_below_score(score)
             if self.manifest.losses_known:
-                columns["win_probability"] = market.win_probability(terms.bid, floor)
+                columns["win_probability"] = win_chance(score, terms.bid, floor)
         if terms.value is not None and self.manifest.losses_known:
             ceiling = table[_ROW["bid_limit"]]
             if terms.max_bid is not None:
                 ceiling = np.fmin(ceiling, terms.max_bid)
             first_price = terms.first_price
-            if first_price is None:
-                first_price = np.full(len(floor), float(self.manifest.auction == "first"))
-            bid, surplus = best_bid(market, 1000 * terms.value, floor, ceiling, first_price)
-            null = 0 * terms.value
-            columns["best_bid"], columns["expected_surplus"] = bid + null, surplus + null
+            if first_price is None and self.manifest.auction == "first":
+                first_price = np.ones(len(ceiling))
+            found = best_bid(market, 1000 * terms.value, floor, ceiling, first_price)
+            columns["best_bid"], columns["expected_surplus"] = found
         return columns
 
     def _terms(self, requests: Sequence[ScoreRequest]) -> Terms | None:
@@ -240,18 +211,27 @@ class Scorer:
                 break
         else:
             return None
-        bid = _amounts([request.bid for request in requests])
-        value = _amounts([request.value for request in requests])
-        floor = _amounts([request.floor for request in requests])
-        if value is None:
-            return Terms(bid, None, floor)
-        usual = self.manifest.auction
-        first = [float((request.auction or usual) == "first") for request in requests]
-        max_bid = _amounts([request.max_bid for request in requests])
-        return Terms(bid, value, floor, max_bid, np.array(first))
+        bids, values, floors, caps, auctions = zip(*map(_TERMS, requests), strict=True)
+        if self.needs_auction:
+            _check_auctions(requests)
+        first_price = None
+        if self.manifest.auction == "first" or "first" in auctions:
+            usual = self.manifest.auction
+            first_price = np.array([(auction or usual) == "first" for auction in auctions], float)
+        floor = _amounts(floors) if any(floors) else None
+        return Terms(_amounts(bids), _amounts(values), floor, _amounts(caps), first_price)
 
 
-def _amounts(amounts: list[float | None]) -> Floats | None:
+def _check_auctions(requests: Sequence[ScoreRequest]) -> None:
+    for row, request in enumerate(requests):
+        if request.value is not None and request.auction is None:
+            raise RequestError(
+                f'requests[{row}].auction: must be "first" or "second" when `value` is given, '
+                "because the training log did not tell which kind its auctions were"
+            )
+
+
+def _amounts(amounts: Sequence[float | None]) -> Floats | None:
     return None if amounts.count(None) == len(amounts) else np.array(amounts, dtype=np.float64)
 
 

@@ -13,8 +13,7 @@ from time import perf_counter
 import msgspec
 
 from bidsight_models.errors import RequestError
-from bidsight_models.schema import ScoreReply
-from bidsight_models.scorer import Prepared
+from bidsight_models.schema import ScoreReply, ScoreRequest
 from bidsight_service.formats import Format, Job
 from bidsight_service.heads import Head
 from bidsight_service.learning.link import Link
@@ -34,7 +33,6 @@ Respond = Callable[[Reply], None]
 class _Waiting(msgspec.Struct, gc=False):
     route: str
     job: Job
-    prepared: Prepared
     respond: Respond
 
 
@@ -65,11 +63,10 @@ class Engine:
             if head.compressed:
                 body = inflate(body, settings.max_body)
             job = form.read(body, head, self.model, settings.max_rows)
-            prepared = self.model.scorer.prepare(job.requests)
         except Exception as error:
             respond(refuse(form.name, error))
             return
-        self._waiting.append(_Waiting(form.name, job, prepared, respond))
+        self._waiting.append(_Waiting(form.name, job, respond))
         self._turn_rows += len(job.requests)
         self._batch_rows += len(job.requests)
         if self._batch_rows >= BATCH_ROWS:
@@ -105,19 +102,29 @@ class Engine:
 
     def _answer(self, batch: list[_Waiting]) -> None:
         scorer = self.model.scorer
+        requests: list[ScoreRequest] = []
+        for item in batch:
+            requests += item.job.requests
         try:
-            answers = scorer.answer([item.prepared for item in batch])
+            answers = scorer.answer(requests)
         except Exception as error:
-            for item in batch:
-                item.respond(refuse(item.route, error))
+            if half := len(batch) // 2:  # Halving finds the bad request, and spares the others.
+                self._answer(batch[:half])
+                self._answer(batch[half:])
+            else:
+                batch[0].respond(refuse(batch[0].route, error))
             return
         results, version, durations = answers.results, scorer.version, self.recorder.durations
         end = 0
         for item in batch:
-            start, end = end, end + len(item.job.requests)
-            item.respond(item.job.write(ScoreReply(version, results[start:end])))
+            job = item.job
+            start, end = end, end + len(job.requests)
+            item.respond(job.write(ScoreReply(version, results[start:end])))
             durations[item.route].append(perf_counter() - self._turn_began)
-        self.link.record([item.prepared for item in batch if item.job.logged])
+            if not job.logged:
+                for request in job.requests:
+                    request.id = None
+        self.link.record(requests, answers.values)
         self.recorder.add(answers)
 
 

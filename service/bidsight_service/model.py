@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from bidsight_models.bundle import Bundle
+from bidsight_models.encoder import MANY_ROWS
 from bidsight_models.errors import BundleError
 from bidsight_models.openrtb import Flattener
 from bidsight_models.schema import ScoreRequest
@@ -28,7 +29,7 @@ class Model:
         """Build the model and try it out, so that its first request meets no cold code."""
         try:
             scorer = Scorer(bundle, debias=debias)
-            results = scorer.answer([scorer.prepare(_TRIALS)]).results
+            results = scorer.answer(_TRIALS * MANY_ROWS).results
         except Exception as error:  # ONNX Runtime's errors share no narrower base class.
             raise BundleError(f"Model {bundle.manifest.version} can't be run: {error}") from error
         if not all(math.isfinite(result.utility) for result in results):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bidsight_models import spelling
-from bidsight_models.encoder import Encoder
+from bidsight_models.encoder import MANY_ROWS, Encoder
 from bidsight_models.errors import InputError, RequestError
 from bidsight_models.features import FIRST_VALUE, MISSING, PADDING, RARE, UNSEEN, Feature
 from bidsight_models.frames import encode_frame
@@ -93,6 +93,27 @@ def test_a_wrong_type_is_named(features):
         encode_frame(ENCODER, pl.DataFrame([features]))
 
 
+@pytest.mark.parametrize("bad", [{"age": "old"}, {"age": [1]}, {"site": ["a"]}])
+def test_a_wrong_type_among_many_rows_names_its_row(bad):
+    rows = ENCODER.pick_all([{"tags": ["a"]}] * 20 + [bad])
+    with pytest.raises(RequestError, match=rf"requests\[20\].features.{next(iter(bad))}: "):
+        ENCODER.encode_all(rows)
+
+
+def test_many_rows_of_large_vocabularies_encode_as_one_does():
+    """Words share places in the table, features share words, and Python hashes some alike."""
+    numbers = tuple(map(str, range(-3, 5000)))
+    encoder = Encoder(
+        [
+            Feature("a", "category", (*numbers, "314159"), tuple(f"w{n}" for n in numbers)),
+            Feature("b", "category", ("0", "-2", *numbers[:9:-1])),
+        ]
+    )
+    values = ["", None, True, np.inf, 0.5, 314159, 2**64 - 1, *range(-9, 5009), *numbers]
+    rows = [(value, value) for value in values + [f"w{n}" for n in range(6000)]]
+    assert encoder.encode_all(rows).tolist() == list(map(encoder.encode, rows))
+
+
 WORDS = st.sampled_from(
     [*SITE.values, "seldom", "a", "b", "c", "x", "7.00", " a", "", " ", "True", "no", "null", "７"]
 )
@@ -112,6 +133,8 @@ COLUMNS = {
 def assert_agrees(frame, rows):
     expected = [ENCODER.encode(ENCODER.pick(row)) for row in rows]
     assert encode_frame(ENCODER, frame).tolist() == expected
+    many = ENCODER.pick_all(rows * MANY_ROWS)
+    assert ENCODER.encode_all(many).tolist() == expected * MANY_ROWS
     with patch("bidsight_models.columnar._FEW_ROWS", 0):
         assert encode_frame(ENCODER, frame).tolist() == expected
 

@@ -36,7 +36,6 @@ def test_prices_and_rates_match_the_log_normal(location, scale, base, kappa):
         bid, top = one(rival.ppf(share)), stats.norm.ppf(share)
         clicks = integrate.quad(lambda r: expit(base + kappa * r) * stats.norm.pdf(r), -12, top)[0]
         assert market.win_probability(bid) == pytest.approx(share)
-        assert market.price_at_score(one(top)) == pytest.approx(bid)
         assert market.slope(bid) == pytest.approx(1 / scale)
         assert market.outcome_below(bid) == pytest.approx(clicks / share, rel=1e-3)
     floor = rival.ppf(0.3)

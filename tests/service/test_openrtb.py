@@ -23,7 +23,7 @@ def test_requests_from_real_exchanges_score_once_for_each_impression(service, sc
         assert reply.status_code == 200, (path.name, reply.text)
         results = reply.json()["results"]
         assert len(results) == len(request["imp"])
-        expected = scorer.answer([scorer.prepare(flattener.requests(request, 0.1))]).results
+        expected = scorer.answer(flattener.requests(request, 0.1)).results
         assert [(r["id"], r["best_bid"]) for r in results] == [(e.id, e.best_bid) for e in expected]
 
 

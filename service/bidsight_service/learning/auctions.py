@@ -98,15 +98,13 @@ def _first_known(*amounts: Floats) -> Floats:
 
 def _encode(encoder: Encoder, layout: Layout, decisions: Sequence[Decision]) -> Ints:
     values = [decision.values for decision in decisions]
-    encode = encoder.encode
     if layout.features != tuple((feature.name, feature.kind) for feature in encoder.features):
         names = [name for name, _ in layout.features]
         values = [encoder.pick(dict(zip(names, row, strict=True))) for row in values]
     try:
-        rows = list(map(encode, values))
+        return encoder.encode_all(values)
     except RequestError:
-        rows = [encode(_readable(encoder, row)) for row in values]
-    return np.fromiter(chain.from_iterable(rows), np.int32).reshape(len(rows), encoder.slots)
+        return encoder.encode_all([_readable(encoder, row) for row in values])
 
 
 def _readable(encoder: Encoder, values: Sequence[Any]) -> list[Any]:

@@ -50,7 +50,7 @@ class Decision(DecisionId, array_like=True, gc=False):
     bid: float | None
     floor: float | None
     auction: Auction | None
-    values: list[Any]
+    values: Sequence[Any]
 
 
 _layouts = msgspec.json.Decoder(Layout)

@@ -12,7 +12,8 @@ import msgspec
 from prometheus_client import Metric
 
 from bidsight_models.errors import ServiceError
-from bidsight_models.scorer import Prepared, Scorer
+from bidsight_models.schema import ScoreRequest
+from bidsight_models.scorer import Scorer
 from bidsight_service.learning import status
 from bidsight_service.learning.entries import Decision, Layout
 from bidsight_service.learning.events import MAX_EVENTS, Event, EventBatch
@@ -66,14 +67,13 @@ class Link:
         await asyncio.gather(*(outbox.flush() for outbox in self._outboxes))
         await self._store.close()
 
-    def record(self, batch: Iterable[Prepared]) -> None:
+    def record(self, requests: Sequence[ScoreRequest], values: Sequence[Sequence[Any]]) -> None:
         """Log the decisions just made. Those with no id can never be joined, and are left out."""
         if not self._outboxes:
             return
         decisions = [
-            Decision(request.id, request.bid, request.floor, request.auction, values)
-            for part in batch
-            for request, values in zip(part.requests, part.values, strict=False)
+            Decision(request.id, request.bid, request.floor, request.auction, row)
+            for request, row in zip(requests, values, strict=False)
             if request.id is not None
         ]
         for outbox, part in self._by_shard(decisions):

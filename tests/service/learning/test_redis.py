@@ -39,7 +39,8 @@ class Replica(Link):
 
     def score(self, ids):
         requests = [{"id": id, "features": {}, "bid": 1} for id in ids]
-        self.record([self.scorer.prepare(parse_requests(requests))])
+        parsed = parse_requests(requests)
+        self.record(parsed, self.scorer.answer(parsed).values)
 
     async def win(self, ids, type="win"):
         """The status of the reply."""

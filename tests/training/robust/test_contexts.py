@@ -47,7 +47,7 @@ def test_example_3_5(periods, expected):
 
 def surplus_at(medians, first_price, floor=0.0, value=0.3):
     """Rivals bid log-normally with a spread of 0.5, and 1% of impressions are clicked."""
-    knots, ones = np.array([-30.0, 0, 30]), np.ones(len(medians))
+    knots, ones = np.linspace(-6, 6, 25), np.ones(len(medians))
     market = Market(knots, (knots - np.log(medians)[:, None]) / 0.5, logit(0.01) * ones, 0.0)
     return multiplier_surplus(
         market, 0.01 * ones, value, floor * ones, 99 * ones, first_price * ones

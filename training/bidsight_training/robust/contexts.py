@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 from bidsight_models.arrays import Floats, Ints
 from bidsight_models.bidding import surplus_curve
 from bidsight_models.errors import InputError
-from bidsight_models.market import TINY_PRICE, Market
+from bidsight_models.market import Market
 from bidsight_models.scorer import Scorer
 from bidsight_training.matrices import sparse_rows
 
@@ -109,9 +109,10 @@ def multiplier_surplus(
     """
     worth = np.full(len(utility), 1000 * value)
     bids = np.minimum(MULTIPLIERS[:, None] * worth * utility, ceiling)
-    valid = np.maximum(bids, np.maximum(floor, TINY_PRICE))
-    surplus = surplus_curve(market, valid, market.normal_score(valid), worth, first)
-    return np.where(bids >= floor, surplus, 0).T
+    curve = surplus_curve(market, worth, floor, ceiling, first)
+    known_bids, known_surplus = curve.level * curve.bids, curve.level * curve.surplus
+    surplus = np.array(list(map(np.interp, bids.T, known_bids.T, known_surplus.T)))
+    return np.where((bids >= floor).T, surplus, 0)
 
 
 def context_surplus(

@@ -35,10 +35,8 @@ class Block:
         self.known: dict[Any, int] = {None: self.missing}
         """The rows of the usual spellings, the most frequent last. Most values take one lookup."""
         # A loop lets other threads run. Bulk calls would stall a service that loads a new model.
-        rows = count(self.first + len(feature.values) - 1, -1)
-        for text, row in chain(
-            zip(feature.rare, repeat(self.rare)), zip(reversed(feature.values), rows)
-        ):
+        frequent = zip(reversed(feature.values), count(offset + feature.size - 1, -1))
+        for text, row in chain(zip(feature.rare, repeat(self.rare)), frequent):
             self.known[text] = row
             # Python hashes 7 and 7.0 alike, and 1 and True, so one integer key serves them all.
             if _SHORT_INTEGER.fullmatch(text):

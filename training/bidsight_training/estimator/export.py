@@ -29,7 +29,7 @@ def export(model: BidModel, ids: Ints) -> bytes:
     # The log may hold no row with a tiny rate, so the same graph is checked with lower odds too.
     rare = copy.deepcopy(model)
     typical = float(model(torch.from_numpy(ids))[0][:, 0].median())
-    rare.outcomes.log_odds.bias.add_(rare.outcomes.polarity * float(np.log(_LOWEST_RATE / typical)))
+    rare.outcomes.against.bias.add_(rare.outcomes.polarity * float(np.log(_LOWEST_RATE / typical)))
     _check_parity(rare, _trace(rare, ids), ids)
     return graph
 

@@ -6,6 +6,7 @@ multiplied out here, once.
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.clicks import LinearPart, OutcomeModels
 from bidsight_training.estimator.interactions import InteractionNetwork
 from bidsight_training.estimator.loop import tensor
-from bidsight_training.estimator.prices import MarketNetwork
+from bidsight_training.estimator.prices import MAX_STRETCH, MarketNetwork
 
 
 class Affine(nn.Module):
@@ -51,6 +52,38 @@ def head(*columns: Floats) -> Affine:
     """The module that computes these heads side by side."""
     matrix = np.hstack(columns)
     return Affine(matrix[:-1], matrix[-1])
+
+
+class Bounded(NamedTuple):
+    """A head that is held within `reach` of `centre`."""
+
+    head: Floats
+    reach: float = MAX_STRETCH
+    centre: float = 0.0
+
+
+class BoundedHeads(nn.Module):
+    """Any number of bounded heads, and their exponentials, for the price of one.
+
+    `value` holds each as a head of this module's output, and `exp` those of the default reach.
+    """
+
+    def __init__(self, one: Floats, **parts: Bounded) -> None:
+        super().__init__()
+        scaled = [(h - centre * one) * MAX_STRETCH / reach for h, reach, centre in parts.values()]
+        self.scaled = head(*scaled)
+        widths = [each.shape[1] for each in scaled] * 2
+        *pieces, self.one = np.hsplit(np.eye(sum(widths) + 1), np.cumsum(widths))
+        self.value: dict[str, Floats] = {}
+        self.exp: dict[str, Floats] = {}
+        for index, (name, (_, reach, centre)) in enumerate(parts.items()):
+            self.value[name] = pieces[index] * reach / MAX_STRETCH + centre * self.one
+            if reach == MAX_STRETCH:
+                self.exp[name] = pieces[len(parts) + index] * np.exp(centre)
+
+    def forward(self, activations: Tensor) -> Tensor:
+        bounded = self.scaled(activations).clamp(-MAX_STRETCH, MAX_STRETCH)
+        return torch.cat([bounded, bounded.exp()], dim=1)
 
 
 class Trunk(nn.Module):

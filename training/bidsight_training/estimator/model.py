@@ -11,12 +11,13 @@ from bidsight_models.market import TAIL, price_effect, price_levels
 from bidsight_training.config import Statistic
 from bidsight_training.estimator import prices
 from bidsight_training.estimator.evidence import Marginal
-from bidsight_training.estimator.fusion import Affine, Trunk, head
+from bidsight_training.estimator.fusion import Affine, Bounded, BoundedHeads, Heads, Trunk, head
 from bidsight_training.estimator.loop import tensor
 from bidsight_training.findings import MAX_CORRECTION
 from bidsight_training.tilt import MAX_STATISTIC, FittedTilt
 
-_MAX_LOG_ODDS = 30.0
+_MAX_LOG_ODDS, _MAX_LOG_BID_SPREAD = 30.0, 0.5
+_UNBOUNDED = 2.0**20
 _QUADRATURE = np.linspace(-5.25, 5.25, 15)
 _INTERVAL = ndtri([0.05, 0.95])
 
@@ -31,6 +32,8 @@ STATISTICS: dict[Statistic, Floats] = {
 }
 """The choices for T(x)."""
 LOG_ETA = np.column_stack([LOG["not_won"], LOG["won"]])
+_LEVEL = {name: vector[: _NAMES.index("low")] for name, vector in LOG.items()}
+"""The same for the first columns, the chances and moments, before their logs are taken."""
 CLASS_GAP = np.column_stack([LOG["not_utility"], LOG["utility"]]) - LOG_ETA
 """ln(π_u / η_u) for u = 0 and 1."""
 
@@ -39,65 +42,81 @@ class PriceHead(nn.Module):
     """The normal score at each knot, and what follows from those."""
 
     def __init__(
-        self, trunk: Trunk, market: prices.MarketNetwork, calibration: Floats, marginal: Marginal
+        self, heads: BoundedHeads, market: prices.MarketNetwork, skew: float, scale: float
     ) -> None:
         super().__init__()
-        summaries, one, knots = trunk.heads.summaries, trunk.heads.one, market.log_knots
-        self.stretch = head(trunk.heads.stretch)
-        self.offset = head(-summaries[:, [prices.LOCATION]] - calibration[0] * one)
-        self.sharpness = head(-summaries[:, [prices.LOG_SCALE]] - calibration[1] * one)
-        self.summing = market.summing.clone()
-        self.skew, self.score_scale = float(market.skew + calibration[2]), marginal.score_scale
+        knots = market.log_knots
+        heights = heads.value["offset"] + heads.exp["stretch"] @ market.summing.numpy()
+        self.twice_heights, self.sharpness = head(2 * heights), head(heads.exp["sharpness"])
+        # `prices.bend` times the scale, given twice its argument.
+        self.bending, self.straight = (
+            tensor(np.eye(len(knots)) * np.expm1(skew) * scale / 2),
+            scale / 2,
+        )
+        self.twice_above = Affine(-np.eye(len(knots)), 1 - 2 * TAIL)
 
         # E[mᵏ] = level₀ᵏ + Σ P(m > knot_j) (level_jᵏ − level_{j−1}ᵏ)
         powers = price_levels(knots)[:, None] ** np.array([1, 2])
-        steps = np.pad(np.diff(powers, axis=0), ((1, 1), (0, 0)))
-        self.moments = Affine(steps / 2, powers[0])
+        powers = powers @ np.array([_LEVEL["mean"], _LEVEL["variance"]])
+        self.moments = Affine(np.pad(np.diff(powers, axis=0), ((1, 1), (0, 0))) / 2, powers[0])
+        self.centring = tensor(-np.outer(_LEVEL["mean"], _LEVEL["variance"]))
         # A quantile's log is the first knot plus each gap as far as the score reaches into it.
         lower, upper = np.eye(len(knots))[:, :-1], np.eye(len(knots))[:, 1:]
         self.distance = Affine(np.tile(-lower, 2), _INTERVAL.repeat(len(knots) - 1))
         self.rise = Affine(np.tile(upper - lower, 2), 1e-4)
         self.quantiles = Affine(block_diag(*[np.diff(knots)[:, None]] * 2), knots[0])
 
-    def forward(self, activations: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The scores, the mean, the variance, and the logs of the interval's ends."""
-        gaps = self.stretch(activations).clamp(-prices.MAX_STRETCH, prices.MAX_STRETCH).exp()
-        heights = torch.addmm(self.offset(activations), gaps, self.summing)
-        straight = heights * self.sharpness(activations).exp()
-        scores = prices.bend(straight, torch.tensor(self.skew)) * self.score_scale
-        twice_above = (1 - 2 * TAIL - torch.erf(scores * 0.5**0.5)).relu()
-        mean, square = self.moments(twice_above).split([1, 1], dim=1)
+    def forward(self, bounded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores; the mean and variance as `_LEVEL`s; and the logs of the interval's ends."""
+        twice = self.twice_heights(bounded) * self.sharpness(bounded)
+        softplus = (twice.clamp(max=80).exp() + 1).log()  # ONNX Runtime's own is ten times slower.
+        scores = torch.addmm(twice, softplus, self.bending, beta=self.straight)
+        moments = self.moments(self.twice_above(torch.erf(scores * 0.5**0.5)).relu())
         ends = self.quantiles((self.distance(scores) / self.rise(scores)).clamp(0, 1))
-        return scores, mean, square - mean * mean, ends
+        return scores, torch.addmm(moments, moments * moments, self.centring), ends
 
 
 class OutcomeHead(nn.Module):
     """π(x) = ∫ σ(s + g(r)) φ(r) dr by the trapezoid rule, η(x) and e(x)."""
 
-    def __init__(self, trunk: Trunk, marginal: Marginal) -> None:
+    def __init__(self, heads: BoundedHeads, effect: Floats, shares: Floats) -> None:
         super().__init__()
-        heads, bend = trunk.heads, np.array(marginal.bend) if marginal.bend else None
-        nodes = _QUADRATURE if marginal.kappa or marginal.bend else np.zeros(1)
-        effect, shares = price_effect(nodes, marginal.kappa, bend), softmax(-(nodes**2) / 2)
-        # For rare outcomes logit π = s + lift, so this gap is the correction, which is capped.
-        lift = np.log(shares @ np.exp(effect)) * heads.one
-        self.gap = head(heads.base + marginal.log_odds * heads.one + lift - heads.won)
-        self.uncorrected = head(heads.won - lift)
-        rates = np.hstack([heads.won - lift + effect * heads.one, heads.won])
-        self.log_odds = head(-rates, rates, -heads.summaries[:, [prices.SUPPORT]])
-        corrected = np.append(np.ones(len(nodes)), 0)
-        self.signs = tensor(np.concatenate([-corrected, corrected, [0]])[None])
-        self.polarity = tensor(np.append(np.repeat([-1.0, 1.0], len(corrected)), 0))
+        won = heads.value["won"]
+        self.base = won - _lift(effect, shares) * heads.one + heads.value["gap"]
+        rates = np.hstack([self.base + effect * heads.one, won])
+        self.against = head(-rates, rates, -heads.value["support"])
+        self.polarity = tensor(np.append(np.repeat([-1.0, 1.0], rates.shape[1]), 0))
         mixing = block_diag(*[shares[:, None], np.eye(1)] * 2, np.eye(1))
-        self.mixing = Affine(mixing[:, [0, 2, 1, 3, 4]])
+        order = ("utility", "won", "not_utility", "not_won", "support")
+        self.mixing = tensor(mixing @ np.array([_LEVEL[name] for name in order]))
 
-    def forward(self, activations: Tensor) -> tuple[Tensor, Tensor]:
-        """π, 1 − π, η, 1 − η and e; and s."""
-        gap = self.gap(activations).clamp(-np.log(MAX_CORRECTION), np.log(MAX_CORRECTION))
-        against = torch.addmm(self.log_odds(activations), gap, self.signs)
+    def forward(self, bounded: Tensor, levels: Tensor) -> Tensor:
+        """The `levels` with π, 1 − π, η, 1 − η and e added."""
         # Not Sigmoid: ONNX Runtime's is off by 12% at 1e-6.
-        chances = (against.clamp(-_MAX_LOG_ODDS, _MAX_LOG_ODDS).exp() + 1).reciprocal()
-        return self.mixing(chances), self.uncorrected(activations) + gap
+        return torch.addmm(levels, (self.against(bounded).exp() + 1).reciprocal(), self.mixing)
+
+
+def _lift(effect: Floats, shares: Floats) -> float:
+    """For rare outcomes, logit π = s + lift."""
+    return float(np.log(shares @ np.exp(effect)))
+
+
+def _bound(heads: Heads, calibration: Floats, to_utility: float) -> BoundedHeads:
+    """All that the model reads of the trunk. The gap is the correction, so it has a cap."""
+    summaries, one = np.hsplit(heads.summaries, prices.SUMMARIES), heads.one
+    spread_centre = _MAX_LOG_BID_SPREAD - prices.MAX_STRETCH
+    return BoundedHeads(
+        one,
+        stretch=Bounded(heads.stretch),
+        sharpness=Bounded(-summaries[prices.LOG_SCALE] - calibration[1] * one),
+        offset=Bounded(-summaries[prices.LOCATION] - calibration[0] * one, _UNBOUNDED),
+        bid=Bounded(summaries[prices.LOG_BID], _UNBOUNDED),
+        bid_spread=Bounded(summaries[prices.LOG_BID_SPREAD], centre=spread_centre),
+        support=Bounded(summaries[prices.SUPPORT], _MAX_LOG_ODDS),
+        won=Bounded(heads.won, _MAX_LOG_ODDS),
+        gap=Bounded(heads.base + to_utility * one - heads.won, np.log(MAX_CORRECTION)),
+        unknown=Bounded(heads.unknown, _UNBOUNDED),
+    )
 
 
 class BidModel(nn.Module):
@@ -107,18 +126,22 @@ class BidModel(nn.Module):
         self, trunk: Trunk, market: prices.MarketNetwork, calibration: Floats, marginal: Marginal
     ) -> None:
         super().__init__()
-        heads, reach = trunk.heads, marginal.bid_quantile
-        self.trunk, self.reach, self.highest = trunk, reach, market.highest_log_bid
-        self.prices = PriceHead(trunk, market, calibration, marginal)
-        self.outcomes = OutcomeHead(trunk, marginal)
-        least = reach * prices.MIN_BID_SPREAD * heads.one
-        self.usual_bid = head(heads.summaries[:, [prices.LOG_BID]] + least)
-        self.bid_spread = head(heads.summaries[:, [prices.LOG_BID_SPREAD]])
-        self.unknown = head(heads.unknown)
+        bend = np.array(marginal.bend) if marginal.bend else None
+        nodes = _QUADRATURE if marginal.kappa or marginal.bend else np.zeros(1)
+        effect, shares = price_effect(nodes, marginal.kappa, bend), softmax(-(nodes**2) / 2)
+        self.trunk, self.highest = trunk, market.highest_log_bid
+        heads = _bound(trunk.heads, calibration, marginal.log_odds + _lift(effect, shares))
+        self.bounded = heads
+        skew = float(market.skew + calibration[2])
+        self.prices = PriceHead(heads, market, skew, marginal.score_scale)
+        self.outcomes = OutcomeHead(heads, effect, shares)
+        spread = heads.exp["bid_spread"] + prices.MIN_BID_SPREAD * heads.one
+        self.log_limit = head(heads.value["bid"] + marginal.bid_quantile * spread)
+        self.rest = head(heads.value["unknown"], self.outcomes.base)
 
     def logs(self, ids: Tensor) -> Tensor:
         """The logarithms that `LOG` lists."""
-        return self._heads(self.trunk(ids))[0]
+        return self._heads(self.bounded(self.trunk(ids)))[0]
 
     def set_tilt(self, tilt: FittedTilt, statistics: Floats, offset: Floats) -> None:
         """Add the weights. `statistics` and `offset` are matrices over `logs`."""
@@ -131,17 +154,14 @@ class BidModel(nn.Module):
         self.theta = tensor(tilt.theta @ weights)
 
     def forward(self, ids: Tensor) -> tuple[Tensor, ...]:
-        activations = self.trunk(ids)
-        logs, base, scores = self._heads(activations)
+        bounded = self.bounded(self.trunk(ids))
+        logs, scores = self._heads(bounded)
         statistics = self.statistics(logs).clamp(-MAX_STATISTIC, MAX_STATISTIC)
         positive = torch.addmm(self.direct(logs), statistics, self.theta).exp()
-        summary = torch.cat([positive, self.unknown(activations), base], dim=1)
-        return summary, scores
+        return torch.cat([positive, self.rest(bounded)], dim=1), scores
 
-    def _heads(self, activations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        scores, mean, variance, log_ends = self.prices(activations)
-        chances, base = self.outcomes(activations)
-        spread = self.bid_spread(activations).clamp(max=0.5).exp()
-        log_limit = (self.usual_bid(activations) + self.reach * spread).clamp(max=self.highest)
-        logs = torch.cat([chances, mean, variance], dim=1).clamp(min=1e-30).log()
-        return torch.cat([logs, log_ends, log_limit], dim=1), base, scores
+    def _heads(self, bounded: Tensor) -> tuple[Tensor, Tensor]:
+        scores, moments, log_ends = self.prices(bounded)
+        logs = self.outcomes(bounded, moments).clamp(min=1e-30).log()
+        log_limit = self.log_limit(bounded).clamp(max=self.highest)
+        return torch.cat([logs, log_ends, log_limit], dim=1), scores

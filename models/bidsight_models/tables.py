@@ -16,7 +16,7 @@ from bidsight_models.reading.files import (
     JOINED_LOG_KEY,
     JOINED_LOG_VERSION,
     find_files,
-    read_file,
+    read_files,
 )
 from bidsight_models.spelling import column_name, fold
 
@@ -54,8 +54,7 @@ def _batches(sources: Sources, currency: str) -> Iterator[Batch]:
     if not sources:
         raise InputError("No log was given.")
     if all(map(_is_path, sources)):
-        for path in find_files(sources):
-            yield from read_file(path, currency)
+        yield from read_files(find_files(sources), currency)
         return
     for source in sources:
         frame = _polars(source)

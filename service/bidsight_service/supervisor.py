@@ -64,7 +64,7 @@ def serve(settings: Settings) -> None:
         learning = stack.enter_context(ExitStack())
         stack.callback(_stop, workers, settings)
         watcher = BundleWatcher(settings.bundle)
-        settings = learning.enter_context(learning_processes(settings))
+        settings = learning.enter_context(learning_processes(settings, watcher))
         _start(workers, settings, watcher)
         host, port = listeners[0].getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -76,19 +76,18 @@ def _keep_running(
     workers: list[_Worker], settings: Settings, watcher: BundleWatcher, metrics_folder: str
 ) -> None:
     """Replace dead workers. Bundles are held here, so that works even while the path is bad."""
-    previous = watcher.bundle
     while True:
         time.sleep(POLL_INTERVAL)
         with suppress(Exception):  # The workers report what is wrong with a bundle.
             current = watcher.bundle
-            previous = current if watcher.poll() else previous
+            watcher.fallback = current if watcher.poll() else watcher.fallback
         for index, worker in enumerate(workers):
             if worker.process.poll() is not None:
                 workers[index] = _successor(worker, metrics_folder)
                 try:
                     _start([workers[index]], settings, watcher)
                 except BundleError as error:  # Its checksums are right, but it doesn't run.
-                    watcher.bundle, watcher.refusal = previous, str(error)
+                    watcher.bundle, watcher.refusal = watcher.fallback or watcher.bundle, str(error)
                 except ServiceError as error:
                     logger.error("%s", error)
 

@@ -11,10 +11,13 @@ POLL_INTERVAL = 0.25
 class BundleWatcher:
     """Follows a path, and remembers the last good bundle that it held."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, bundle: Bundle | None = None) -> None:
+        """Given a `bundle` to start from, it leaves the path to the first poll."""
         self.path = path
-        self._seen = self._stamp()
-        self.bundle = Bundle.read(path)
+        self._seen = set() if bundle else self._stamp()
+        self.bundle = bundle or Bundle.read(path)
+        self.fallback: Bundle | None = None
+        """The bundle before it, where one is kept in case this one doesn't run."""
         self.refusal: str | None = None
         """What is wrong with the bundle that is at the path now."""
 

@@ -8,8 +8,9 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,6 +26,7 @@ JOINED_LOG_KEY = "bidsight.joined"
 JOINED_LOG_VERSION = 1
 BATCH_ROWS = 2**18
 
+_AUCTION = pl.struct("id", "timestamp").hash().alias("auction")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", *_JSON_SUFFIXES)
 
@@ -57,8 +59,33 @@ def _named(path: Path, suffixes: tuple[str, ...]) -> bool:
     return path.name.lower().removesuffix(".gz").endswith(suffixes)
 
 
-def read_file(path: Path, currency: str) -> Iterator[Batch]:
-    """The rows of one file. `currency` is that of the floors in raw OpenRTB requests."""
+def read_files(paths: Sequence[Path], currency: str) -> Iterator[Batch]:
+    """The rows of these files. `currency` is that of the floors in raw OpenRTB requests."""
+    won_late = _won_late(paths)
+    for path in paths:
+        for batch in _read_file(path, currency):
+            if batch.closed and won_late:
+                stands = pl.col("won") | ~_AUCTION.is_in(won_late)
+                yield replace(batch, frame=batch.frame.filter(stands))
+            else:
+                yield batch
+
+
+def _won_late(paths: Sequence[Path]) -> list[int]:
+    """The auctions that the learner logged as lost, and again when their win came after all."""
+    logs = []
+    for path in paths:
+        # A file that can't be read is reported when its turn comes.
+        with suppress(OSError, pl.exceptions.PolarsError):
+            if _named(path, (".parquet",)) and JOINED_LOG_KEY in pl.read_parquet_metadata(path):
+                logs.append(pl.scan_parquet(path, glob=False).select(_AUCTION, "won").collect())
+    if not logs:
+        return []
+    log = pl.concat(logs)
+    return log.filter("won").join(log.remove("won"), "auction", "semi")["auction"].to_list()
+
+
+def _read_file(path: Path, currency: str) -> Iterator[Batch]:
     try:
         with ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from bidsight_models.bundle import Bundle
 from bidsight_models.errors import BidsightError, BundleError, InputError
 from bidsight_models.online import OnlineModel
 from bidsight_service.learning.needs import check_url, state_folder
@@ -30,14 +31,15 @@ ROUND = 0.7
 class Learner:
     """Active for each of its shards that has no other learner, and a standby for the rest."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, bundle: Bundle | None = None) -> None:
+        """It starts from `bundle`, if given, and follows the settings' path from there."""
         check_url(settings)
         if settings.redis is None:
             raise InputError("--redis (or BIDSIGHT_REDIS): give the URL that the service uses")
         if (settings.shard or 0) >= settings.shards:
             raise InputError(f"--shard: must be under --shards, which is {settings.shards}")
         self._settings = settings
-        self._watcher = BundleWatcher(settings.bundle)
+        self._watcher = BundleWatcher(settings.bundle, bundle)
         state_folder(settings, "joined", settings.namespace)
         self.scorer = Model.load(self._watcher.bundle, debias=not settings.no_debias).scorer
         self.store = Store(settings)
@@ -130,14 +132,19 @@ class Learner:
             logger.log(level, "%s: %s", who, message)
 
 
-def learn(settings: Settings) -> None:
-    """Learn until SIGTERM or Ctrl-C."""
+def learn(settings: Settings, bundle: Bundle | None = None, fallback: Bundle | None = None) -> None:
+    """Learn until SIGTERM or Ctrl-C. The `fallback` is for a `bundle` that doesn't run."""
 
     async def main() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        learner = Learner(settings)
+        try:
+            learner = Learner(settings, bundle)
+        except BundleError:
+            if fallback is None:
+                raise
+            learner = Learner(settings, fallback)
         # Collecting in the midst of a round, among its many records, would add a third to its cost.
         gc.freeze()
         gc.disable()
@@ -149,6 +156,6 @@ def learn(settings: Settings) -> None:
 
 if __name__ == "__main__":
     try:
-        learn(pickle.load(sys.stdin.buffer))  # From `supervise`, which keeps passwords out of `ps`.
+        learn(*pickle.load(sys.stdin.buffer))  # From `supervise`, to keep passwords out of `ps`.
     except BidsightError as error:
         sys.exit(f"Error: {error}")

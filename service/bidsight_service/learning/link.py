@@ -17,7 +17,7 @@ from bidsight_models.scorer import Scorer
 from bidsight_service.learning import status
 from bidsight_service.learning.entries import Decision, Layout
 from bidsight_service.learning.events import MAX_EVENTS, Event, EventBatch
-from bidsight_service.learning.needs import NO_LEARNER, why_off
+from bidsight_service.learning.needs import FULL, NO_LEARNER, why_off
 from bidsight_service.learning.notices import read_notice
 from bidsight_service.learning.outbox import Outbox
 from bidsight_service.learning.progress import Published, model_name
@@ -28,6 +28,8 @@ from bidsight_service.wire import HttpError, check_size, decode
 logger = logging.getLogger(__name__)
 
 FOLLOW_INTERVAL = 0.25
+FULL_FOR = 10
+"""Seconds for which the status tells that the memory limit turned something away."""
 LEARNER_START = 30
 """Seconds in which the service's own learner may be starting, or any may be changing models."""
 
@@ -147,6 +149,8 @@ class Link:
         if self._published and not self._current() and time.monotonic() > self._model_due:
             reason = f"The learner has model {self._published.model}. Give it this one."
             return {"state": "no_learner", "reason": reason}
+        if any(report.now - report.refused < FULL_FOR for report in self._reports):
+            return {"state": "full", "reason": FULL}
         return {}
 
     async def _follow(self) -> None:

@@ -18,6 +18,10 @@ NO_LEARNER = (
     "No learner is active, so events wait in Redis. Run `bidsight learn` with the same --redis, "
     "--namespace and --shards."
 )
+FULL = (
+    "The stream is at --learning-memory, so new decisions are dropped and not learned from. Raise "
+    "the limit, add --shards, or give an `id` to only a sample of the requests."
+)
 
 
 def redis_program() -> str | None:

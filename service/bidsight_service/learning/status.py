@@ -67,7 +67,7 @@ def metrics(status: Mapping[str, Any]) -> Iterator[Metric]:
     """The figures of a status. While Redis is down, they are the last that were known."""
     state = status["state"]
     yield GaugeMetricFamily("bidsight_redis_up", "Whether Redis answers.", state != "unavailable")
-    learning = state in ("learning", "frozen")
+    learning = state in ("learning", "frozen", "full")
     yield GaugeMetricFamily("bidsight_learner_up", "Whether all shards have a learner.", learning)
     for group, (name, label, meaning) in _COUNTERS.items():
         counter = CounterMetricFamily(name, meaning, labels=[label])

@@ -51,6 +51,8 @@ for i = 1, #ARGV, 5 do
     redis.call('HINCRBY', state, 'unread_weight', weight)
     redis.call('HINCRBY', state, 'unread_surplus', surplus)
     used = used + weight
+  else
+    redis.call('HSET', state, 'refused', redis.call('TIME')[1])
   end
   table.insert(taken, fits and 1 or 0)
 end
@@ -84,7 +86,7 @@ return 1
 _REPORT = """
 return {now, number('expires'), redis.call('HGET', state, 'progress') or '{}',
         redis.call('XLEN', stream) + number('unread_surplus'),
-        number('held') + number('unread_weight')}
+        number('held') + number('unread_weight'), number('refused')}
 """
 
 
@@ -120,6 +122,8 @@ class Report(NamedTuple):
     progress: Progress
     unread_events: int
     memory: int
+    refused: float
+    """When an entry last did not fit within the memory limit."""
 
 
 class Store:
@@ -155,9 +159,10 @@ class Store:
         return list(map(bool, await self._run(_APPEND, shard, *arguments)))
 
     async def report(self, shard: int) -> Report:
-        now, expires, data, events, memory = await self._run(_PRELUDE + _REPORT, shard)
+        now, expires, data, events, memory, refused = await self._run(_PRELUDE + _REPORT, shard)
         progress = load(data, Progress)
-        return Report(now / 1e3, expires > now, progress, max(events - progress.entries, 0), memory)
+        unread = max(events - progress.entries, 0)
+        return Report(now / 1e3, expires > now, progress, unread, memory, refused)
 
     async def published(self) -> Published | None:
         data = await (await self._connect()).get(self.key("published"))

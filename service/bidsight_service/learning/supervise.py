@@ -22,6 +22,7 @@ from pydantic import SecretStr
 from bidsight_models.errors import ServiceError
 from bidsight_service.learning.needs import NO_REDIS, check_url, redis_program, state_folder
 from bidsight_service.settings import Settings
+from bidsight_service.watcher import BundleWatcher
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +42,11 @@ _REDIS_OPTIONS = {
 
 
 @contextmanager
-def learning_processes(settings: Settings) -> Iterator[Settings]:
-    """Run what the settings call for, and yield them with the URL of the Redis in use, if any."""
+def learning_processes(settings: Settings, watcher: BundleWatcher) -> Iterator[Settings]:
+    """Run what the settings call for, and yield them with the URL of the Redis in use, if any.
+
+    A learner gets its bundle from `watcher`, so it can start again while the path holds a bad one.
+    """
     check_url(settings)
     with ExitStack() as stack:
         if settings.redis is None:
@@ -52,7 +56,10 @@ def learning_processes(settings: Settings) -> Iterator[Settings]:
             state_folder(settings, "joined", settings.namespace)
             command = [sys.executable, "-P", "-m", "bidsight_service.learning.learner"]
             threads = {"OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
-            stdin = pickle.dumps(settings)
+
+            def stdin() -> bytes:
+                return pickle.dumps((settings, watcher.bundle, watcher.fallback))
+
             stack.enter_context(_kept("The learner", command, stdin, env={**threads, **os.environ}))
         yield settings
 
@@ -110,7 +117,7 @@ def _answers(path: str) -> bool:
 
 @contextmanager
 def _kept(
-    name: str, command: Sequence[str], stdin: bytes = b"", **options: Any
+    name: str, command: Sequence[str], stdin: Callable[[], bytes] = bytes, **options: Any
 ) -> Iterator[threading.Event]:
     """Keep a program running within the block. The event tells whether it has ever exited."""
     stop, exited = threading.Event(), threading.Event()
@@ -120,7 +127,7 @@ def _kept(
         while not stop.wait(pause):
             started = time.monotonic()
             try:
-                status = _run(command, stdin, stop, options)
+                status = _run(command, stdin(), stop, options)
             except OSError as error:
                 status = str(error)
             exited.set()
@@ -142,8 +149,9 @@ def _run(command: Sequence[str], stdin: bytes, stop: threading.Event, options: A
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, start_new_session=True, preexec_fn=tether(), **options
     ) as process:
-        with suppress(subprocess.TimeoutExpired):
-            process.communicate(stdin, timeout=0.05)
+        assert process.stdin
+        with suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(stdin)
         while process.poll() is None and not stop.wait(0.05):
             pass
         process.terminate()

@@ -13,6 +13,7 @@ import bidsight
 from bidsight_models.bundle import Bundle
 from bidsight_models.errors import ServiceError
 from bidsight_models.online import OnlineModel
+from bidsight_models.tables import read_table
 from bidsight_service.learning import shard as shard_module
 from bidsight_service.learning.entries import Decision, Layout, pack_events
 from bidsight_service.learning.events import Event
@@ -243,6 +244,23 @@ def test_the_joined_log_trains_a_model_as_it_is(rigs, market, tmp_path):
     assert retrained.manifest.win_rate == pytest.approx(rig.joined()["won"].mean(), abs=0.01)
     kinds = [{f.name: f.kind for f in b.features} for b in (retrained, learner.scorer.bundle)]
     assert kinds[0] == kinds[1]
+
+
+def test_a_win_after_its_bid_expired_is_read_once_from_the_joined_log(rigs):
+    rig = rigs()
+    decisions = [Decision(id, 1.0, None, None, ["phone"]) for id in "ab"]
+    for second, packed in (
+        (0.1, entry_of(Layout((("device", "category"),), "second"), decisions)),
+        (0.5, pack_events([Event(id=id, type="bid") for id in "ab"])),
+        (40, pack_events([Event(id="a", type="win", price=0.5)])),
+    ):
+        rig.add(second, {packed.field: packed.payload})
+    learner = rig.learner()
+    rigs.do(rig.run(learner, 30))
+    rigs.do(rig.run(learner, 60, last=True))
+    assert len(rig.joined()) == 3
+    read = read_table(rig.folder / "joined").frame
+    assert read.select("id", "won").sort("id").rows() == [("a", True), ("b", False)]
 
 
 @pytest.mark.parametrize(("before", "after"), [(10, 30), (30, 10)])

@@ -133,7 +133,9 @@ def test_a_worker_buffers_only_so_much_while_redis_is_away(settings, monkeypatch
         asyncio.run(scenario(server))
 
 
-def test_with_no_learner_the_stream_stops_growing_and_keeps_what_it_took(settings, server):
+def test_at_its_limit_the_stream_stops_growing_says_so_and_keeps_what_it_took(
+    settings, server, monkeypatch
+):
     async def scenario():
         given, before = settings(server.url, learning_memory="100KB"), dropped("memory_limit")
         async with Replica(given) as replica:
@@ -150,6 +152,12 @@ def test_with_no_learner_the_stream_stops_growing_and_keeps_what_it_took(setting
                 status = await replica.until(pending=0)
                 assert status["wins"] == taken > 100
                 assert status["received"]["outcome"] == 12
+                replica.score(range(5000, 6000))
+                assert "--learning-memory" in (await replica.until(state="full"))["reason"]
+                up = next(m for m in await replica.metrics() if m.name == "bidsight_learner_up")
+                assert up.samples[0].value == 1
+                monkeypatch.setattr("bidsight_service.learning.link.FULL_FOR", 0)
+                await replica.until(state="learning")
 
     asyncio.run(scenario())
 

@@ -11,6 +11,7 @@ import polars as pl
 import psutil
 import pytest
 
+from bidsight_models.bundle import Bundle
 from bidsight_service.learning.notices import sign
 from bidsight_training.simulator import Shift
 from tests.service.harness import BIDSIGHT, serve, wait_for
@@ -127,6 +128,20 @@ def test_kill_9_of_any_part_neither_loses_nor_repeats_an_event(bundle_path, mark
     gone(family)
     joined = pl.read_parquet(state / "joined/bidsight/*.parquet")
     assert (len(joined), joined["id"].n_unique(), joined["won"].sum()) == (rows, rows, wins)
+
+
+def test_a_learner_starts_again_while_the_path_holds_a_bad_bundle(bundle_path, market, tmp_path):
+    good, live = Bundle.read(bundle_path), tmp_path / "live"
+    good.write(live)
+    with serve(live, "--attribution-window", "0.1s") as service:
+        Bundle.seal(good.manifest, good.features, b"no graph").write(live)
+        wait_for(lambda: service.status()["bundle_refused"])
+        (live / "manifest.json").write_text("{")
+        wait_for(lambda: "damaged" in service.status()["bundle_refused"])
+        wait_for(lambda: learner_of(service)).kill()
+        service.score(requests_for(market.draw(1), "a"))
+        post(service, [{"id": "a0", "type": "win"}])
+        wait_for(lambda: service.status()["online"]["wins"] == 1)
 
 
 def test_a_standby_takes_over_and_every_replica_follows(bundle_path, market, server, tmp_path):

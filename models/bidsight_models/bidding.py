@@ -24,8 +24,10 @@ _CELL_WIDTH = 0.08
 _MOST_CELLS, _MOST_OUTER_CELLS = 10, 3
 _OUTER_GAPS = [0, -4, -3, -2, -1]
 """These lie beyond all but a stray price of the log."""
-_NEVER = np.float32(1e-24)
+_NEVER = np.array(1e-24, np.float32)
 """A smaller chance counts as none, since the smallest floats are slow on some processors."""
+_ENOUGH, _ZERO, _TINY = (np.array(each, np.float32) for each in (1 - TOLERANCE, 0, 1e-20))
+"""NumPy takes arrays more quickly than Python's numbers."""
 
 
 class Curve(NamedTuple):
@@ -58,17 +60,17 @@ def best_bid(
 ) -> tuple[Floats, Floats]:
     """Each row's best bid and its surplus: 0 where no bid makes a profit, NaN where `worth` is."""
     level, bids, surplus, slope, gain = surplus_curve(market, worth, floor, ceiling, first_price)
-    target = (1 - TOLERANCE) * np.maximum.reduce(surplus)
-    enough = (surplus >= target).argmax(0), np.arange(len(worth))
-    bid = bids[enough] - (surplus[enough] - target) / np.maximum(slope[enough], _NEVER)
+    target = _ENOUGH * np.maximum.reduce(surplus)
+    excess = surplus - target
+    lowest = (excess >= _ZERO).argmax(0), np.arange(len(worth))
+    bid = (bids - excess / np.maximum(slope, _TINY))[lowest]
     # No bid pays that exceeds the worth of the best impression that it could win.
     bid = np.minimum(level * np.minimum(bid, np.maximum.reduce(gain)), ceiling)
-    pays, expected = target > 0, level * target
-    if floor is not None:
-        bid, pays = np.maximum(bid, floor), pays & (floor <= ceiling)
-        expected = np.maximum(expected, level * surplus[0])
-    none = 0 * worth
-    return np.where(pays, bid, none), np.where(pays, expected, none)
+    if floor is None:
+        return bid, level * target
+    pays, none = (target > 0) & (floor <= ceiling), 0 * worth
+    expected = level * np.maximum(target, surplus[0])
+    return np.where(pays, np.maximum(bid, floor), none), np.where(pays, expected, none)
 
 
 def surplus_curve(

@@ -115,10 +115,9 @@ class Encoder:
 
     def pick(self, features: Mapping[str, Any]) -> list[Any]:
         """The raw values of the model's features, in order, with None where one is missing."""
-        try:
-            return list(map(features.__getitem__, self.names))
-        except KeyError:
-            values = list(map(features.get, self.names))
+        values = list(map(features.get, self.names))
+        if features.keys() >= self._name_set:
+            return values
         for name in sorted(features.keys() - self._name_set):
             position = self._position.get(spelling.fold(name))
             if position is not None and values[position] is None:

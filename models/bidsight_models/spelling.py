@@ -20,14 +20,13 @@ UNUSUAL = r"^$|^[^!-~]|[^!-~]$|[^ -~]|\.0+$|^(?i:true|false)$"
 
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)", re.I)
 _WHOLE_DECIMAL = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
-_NAME_GAPS = re.compile(r"[\s_-]+")
 _ITEM_GAP = re.compile(ITEM_GAP)
 _PRINTED_ITEM_GAP = re.compile(r"""[,;|]|(?<=['"0-9])\s+(?=['"0-9])""")
 
 
 def fold(name: str) -> str:
     """What is compared of a column's name: `Slot Width` matches `slot_width`."""
-    return _NAME_GAPS.sub("", name).casefold()
+    return "".join(name.split()).replace("_", "").replace("-", "").casefold()
 
 
 def column_name(name: str) -> str:

@@ -10,8 +10,6 @@ import logging
 from collections.abc import Callable
 from time import perf_counter
 
-import msgspec
-
 from bidsight_models.errors import RequestError
 from bidsight_models.schema import ScoreReply, ScoreRequest
 from bidsight_service.formats import Format, Job
@@ -28,12 +26,8 @@ BATCH_ROWS = 256
 """Past this a batch is answered at once. A larger one outgrows the cache and costs more a row."""
 
 Respond = Callable[[Reply], None]
-
-
-class _Waiting(msgspec.Struct, gc=False):
-    route: str
-    job: Job
-    respond: Respond
+_Waiting = tuple[str, Job, Respond]
+"""A request's route, what it asks for, and where its reply goes."""
 
 
 class Engine:
@@ -46,8 +40,7 @@ class Engine:
         self.recorder = Recorder(model.scorer)
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_Waiting] = []
-        self._batch_rows = 0
-        self._turn_rows = 0
+        self._turn_rows = self._answered_rows = 0
         self._turn_began = 0.0
         """All requests of a turn were there when it began, so their clocks start then."""
 
@@ -66,23 +59,23 @@ class Engine:
         except Exception as error:
             respond(refuse(form.name, error))
             return
-        self._waiting.append(_Waiting(form.name, job, respond))
+        self._waiting.append((form.name, job, respond))
         self._turn_rows += len(job.requests)
-        self._batch_rows += len(job.requests)
-        if self._batch_rows >= BATCH_ROWS:
+        if self._turn_rows - self._answered_rows >= BATCH_ROWS:
             self.flush()
 
     def flush(self) -> None:
         """Answer every request that is waiting."""
-        waiting, self._waiting, self._batch_rows = self._waiting, [], 0
+        waiting, self._waiting, self._answered_rows = self._waiting, [], self._turn_rows
         waited = perf_counter() - self._turn_began
         batch = []
         for item in waiting:
-            if waited < item.job.timeout:
+            route, job, respond = item
+            if waited < job.timeout:
                 batch.append(item)
             else:
-                late = f"deadline: {1000 * item.job.timeout:g} ms passed before scoring began"
-                item.respond(refuse(item.route, HttpError(503, late)))
+                late = f"deadline: {1000 * job.timeout:g} ms passed before scoring began"
+                respond(refuse(route, HttpError(503, late)))
         if batch:
             self._answer(batch)
 
@@ -98,13 +91,13 @@ class Engine:
         try:
             self.flush()
         finally:
-            self._turn_began, self._turn_rows = 0.0, 0
+            self._turn_began, self._turn_rows, self._answered_rows = 0.0, 0, 0
 
     def _answer(self, batch: list[_Waiting]) -> None:
         scorer = self.model.scorer
         requests: list[ScoreRequest] = []
-        for item in batch:
-            requests += item.job.requests
+        for _, job, _ in batch:
+            requests += job.requests
         try:
             answers = scorer.answer(requests)
         except Exception as error:
@@ -112,18 +105,18 @@ class Engine:
                 self._answer(batch[:half])
                 self._answer(batch[half:])
             else:
-                batch[0].respond(refuse(batch[0].route, error))
+                ((route, _, respond),) = batch
+                respond(refuse(route, error))
             return
         results, version, durations = answers.results, scorer.version, self.recorder.durations
         end = 0
-        for item in batch:
-            job = item.job
+        for route, job, respond in batch:
             start, end = end, end + len(job.requests)
-            item.respond(job.write(ScoreReply(version, results[start:end])))
-            durations[item.route].append(perf_counter() - self._turn_began)
+            respond(job.write(ScoreReply(version, results[start:end])))
+            durations[route].append(perf_counter() - self._turn_began)
             if not job.logged:
                 for request in job.requests:
-                    request.id = None
+                    request.id = None  # The log leaves out what has no id.
         self.link.record(requests, answers.values)
         self.recorder.add(answers)
 

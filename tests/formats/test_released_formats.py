@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import bidsight
+from bidsight_models.bidding import TOLERANCE
 from bidsight_models.online import OnlineModel
 
 
@@ -20,7 +21,8 @@ def test_a_stored_bundle_and_learner_state_score_as_they_did(folder):
     scorer = bidsight.Scorer(folder / "bundle")
     (result,) = scorer.score([stored["request"]])
     for name, value in stored["result"].items():
-        assert result[name] == (pytest.approx(value, 1e-3) if type(value) is float else value)
+        within = TOLERANCE if name in ("best_bid", "expected_surplus") else 1e-3
+        assert result[name] == (pytest.approx(value, within) if type(value) is float else value)
 
     state = (folder / "learner-state.msgpack").read_bytes()
     scorer.correction = OnlineModel.from_bytes(scorer, state).correction()

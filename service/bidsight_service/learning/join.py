@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bidsight_models.arrays import Bools, Floats, Ints
-from bidsight_service.learning.entries import Decision, Layout, Unpacked, read_decisions
+from bidsight_service.learning.entries import Decision, Layout, Unpacked, hash_ids, read_decisions
 from bidsight_service.learning.events import OUTBID, Event
-from bidsight_service.learning.table import Table, hash_ids
+from bidsight_service.learning.table import Table
 from bidsight_service.learning.waits import Waits
 
 BID, LOSS, WIN, OUTCOME, NOT_OUTBID, PRICED, CLOSED, FILED = (1 << bit for bit in range(8))
@@ -95,28 +95,28 @@ class Join:
     def absorb(self, entries: Sequence[tuple[float, Unpacked]]) -> None:
         """Take in entries of the tick after `clock`, each with its time."""
         events = [event for _, entry in entries for event in entry.events]
-        ids = [id for _, entry in entries for id in entry.ids]
+        keys = [*(entry.keys for _, entry in entries), hash_ids([event.id for event in events])]
         times = [time for time, _ in entries]
-        decided = np.repeat(times, [len(entry.ids) for _, entry in entries])
+        decided = np.repeat(times, [len(entry.keys) for _, entry in entries])
         arrived = np.repeat(times, [len(entry.events) for _, entry in entries])
         sources = [np.empty(0, np.int64)]
         for _, entry in entries:
-            if entry.ids and entry.packed:
+            if len(entry.keys) and entry.packed:
                 self._payloads[self.entries] = entry.packed.payload
-                sources.append((self.entries << 32) + np.arange(len(entry.ids)))
+                sources.append((self.entries << 32) + np.arange(len(entry.keys)))
                 self.entries += 1
 
         end = self.table.end
         mentioned = np.concatenate([decided, arrived])
         order = mentioned.argsort(kind="stable")
         rows = np.empty(len(order), np.int64)
-        rows[order] = self.table.rows_for(hash_ids(ids + [event.id for event in events])[order])
+        rows[order] = self.table.rows_for(np.concatenate(keys)[order])
         new = order[rows[order] >= end]
         new = new[_firsts(rows[new])]
         self.table.set("born", rows[new], mentioned[new])
         if events:
-            self._hear(events, rows[len(ids) :], arrived)
-        self._decide(rows[: len(ids)], decided, np.concatenate(sources))
+            self._hear(events, rows[len(decided) :], arrived)
+        self._decide(rows[: len(decided)], decided, np.concatenate(sources))
 
     def settle(self, until: int) -> Settled | None:
         """Move the clock to the next tick at which anything is due, but no further than `until`."""

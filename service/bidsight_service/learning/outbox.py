@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import msgspec
@@ -32,6 +32,7 @@ MAX_WAITING_EVENTS = 10 * MAX_EVENTS
 FLUSH_INTERVAL = 0.05
 RETRY_INTERVAL = 0.2
 _ENTRIES_AT_ONCE = 64
+_ENCODED_TOGETHER = 16
 _GATHER = 0.002  # Seconds between writes, in which notices that come one by one share an entry.
 
 DROPPED = Counter("bidsight_decisions_dropped", "Decisions that never reached Redis.", ["reason"])
@@ -54,8 +55,9 @@ class Outbox:
         """Of the decisions not yet packed."""
         self.failure: str | None = None
         """Why Redis did not take the last write."""
+        self._decisions: list[Decision] = []
         self._lines: list[bytes] = []
-        self._count = 0
+        self._ids: list[str | int] = []
         self._store, self._shard = store, shard
         self._packed: deque[Packed] = deque()
         self._room = BUFFER_BYTES // store.shards
@@ -64,26 +66,16 @@ class Outbox:
         self._wake = asyncio.Event()
         self._quiet_until = 0.0
 
-    def add(self, decisions: Sequence[Decision]) -> None:
-        """Encode decisions at once, while their values are still in the processor's cache."""
-        for start in range(0, len(decisions), ENTRY_ROWS):
-            part = decisions[start : start + ENTRY_ROWS]
-            try:
-                self._lines.append(as_lines(part))
-                self._count += len(part)
-            except (msgspec.EncodeError, TypeError, ValueError):
-                self._drop("unwritable", len(part))
-            if self._count >= ENTRY_ROWS:
-                self.pack()
+    def add(self, decisions: Iterable[Decision]) -> None:
+        """Note decisions, and encode them while their values are still in the processor's cache."""
+        self._decisions += decisions
+        if len(self._decisions) >= _ENCODED_TOGETHER:
+            self._encode()
 
     def pack(self) -> None:
-        """Turn the decisions so far into an entry, if the buffer has room."""
-        if self._count and self._room <= 0:
-            self._drop("buffer_full", self._count)
-        elif self._count:
-            self._packed.append(pack_decisions(self.layout, b"".join(self._lines), self._count))
-            self._room -= len(self._packed[-1].payload)
-        self._lines, self._count = [], 0
+        """Turn the decisions so far into entries."""
+        self._encode()
+        self._close_entry()
 
     async def send(self, events: Sequence[Event]) -> None:
         """Return once Redis has the events, or raise the `HttpError` that asks for a retry."""
@@ -126,6 +118,26 @@ class Outbox:
             if written:
                 written.set_result(trouble)
         return True
+
+    def _encode(self) -> None:
+        decisions, self._decisions = self._decisions, []
+        for start in range(0, len(decisions), ENTRY_ROWS):
+            part = decisions[start : start + ENTRY_ROWS]
+            try:
+                self._lines.append(as_lines(part))
+                self._ids += [decision.id for decision in part]
+            except (msgspec.EncodeError, TypeError, ValueError):
+                self._drop("unwritable", len(part))
+            if len(self._ids) >= ENTRY_ROWS:
+                self._close_entry()
+
+    def _close_entry(self) -> None:
+        if self._ids and self._room <= 0:
+            self._drop("buffer_full", len(self._ids))
+        elif self._ids:
+            self._packed.append(pack_decisions(self.layout, b"".join(self._lines), self._ids))
+            self._room -= len(self._packed[-1].payload)
+        self._lines, self._ids = [], []
 
     async def _write(self, events: Sequence[Event]) -> bool:
         """Write some decisions and the events, and return whether the last of them fitted."""

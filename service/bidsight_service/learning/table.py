@@ -4,18 +4,13 @@ It is a chained hash table in NumPy, since a dict of tens of millions of ids wou
 times the memory. Each chain runs from new rows to old ones, so forgetting unlinks nothing.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bidsight_models.arrays import Ints
-
-
-def hash_ids(ids: Iterable[str | int]) -> Ints:
-    """64-bit keys, alike for `7` and `"7"`. They hold only within this process."""
-    return np.fromiter(map(hash, map(str, ids)), np.int64)
 
 
 class Table:
@@ -53,10 +48,14 @@ class Table:
         rows = self._find(keys)
         new = np.flatnonzero(rows < 0)
         if len(new):
-            _, first, inverse = np.unique(keys[new], return_index=True, return_inverse=True)
-            rank = first.argsort().argsort()
-            rows[new] = self.end + rank[inverse]
-            self._append(keys[new[np.sort(first)]])
+            # A stable sort, as in `np.unique`, would take three times as long.
+            new = new[keys[new].argsort()]
+            starts = np.flatnonzero(np.append(True, np.diff(keys[new])))
+            first, is_first = np.minimum.reduceat(new, starts), np.zeros(len(keys), bool)
+            is_first[first] = True
+            given = self.end - 1 + is_first.cumsum()[first]
+            rows[new] = given.repeat(np.diff(starts, append=len(new)))
+            self._append(keys[is_first])
         return rows
 
     def _find(self, keys: Ints) -> Ints:
@@ -76,9 +75,10 @@ class Table:
         self._rows[self.end - self._base :][: len(keys)] = self._blank
         self.end += len(keys)
         self.set("key", rows, keys)
-        chains = keys % len(self._newest)
-        order = chains.argsort(kind="stable")
-        rows, chains = rows[order], chains[order]
+        chains, order = np.divmod(
+            np.sort(keys % len(self._newest) * len(keys) + rows - rows[0]), len(keys)
+        )
+        rows = rows[order]
         follows = np.append(False, chains[1:] == chains[:-1])
         self.set("older", rows, np.where(follows, np.roll(rows, 1), self._newest[chains]))
         last = ~np.roll(follows, -1)

@@ -85,7 +85,7 @@ def learn(bundle, *arguments):
 
 
 def entry_of(layout, decisions):
-    return pack_decisions(layout, as_lines(decisions), len(decisions))
+    return pack_decisions(layout, as_lines(decisions), [each.id for each in decisions])
 
 
 def requests_for(auctions, prefix):

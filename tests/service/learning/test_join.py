@@ -5,11 +5,19 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+import zstandard
 
 from bidsight_models.encoder import Encoder
 from bidsight_models.features import Feature
 from bidsight_service.learning.auctions import resolve
-from bidsight_service.learning.entries import Decision, Layout, pack_events, unpack
+from bidsight_service.learning.entries import (
+    DECISIONS,
+    Decision,
+    Layout,
+    pack_events,
+    read_decisions,
+    unpack,
+)
 from bidsight_service.learning.events import Event
 from bidsight_service.learning.join import Join
 from bidsight_service.learning.waits import Waits
@@ -234,3 +242,14 @@ def test_another_model_reads_what_it_can_of_a_decision():
     resolved = resolve(story.join, np.array([0]))
     assert resolved.encode(encoder).ids.tolist() == [encoder.encode(["7", None, None])]
     assert resolved.log().select("bid", "Site", "feature_bid").row(0) == (1.0, "7", "[1]")
+
+
+def test_an_entry_reads_the_same_with_and_without_its_keys():
+    """The first release wrote none, and reads an entry as any Zstandard decoder does."""
+    text = b'[[["site","category"]],null]\n["a",1.5,null,null,["x"]]\n[7,null,0.5,"first",[3]]\n'
+    bare = zstandard.compress(text)
+    keyed = entry_of(*read_decisions(bare, [0, 1])).payload
+    assert zstandard.decompress(keyed) == text
+    first, second = (unpack({DECISIONS: payload}).keys.tolist() for payload in (bare, keyed))
+    assert first == second
+    assert len(set(first)) == 2

@@ -330,7 +330,7 @@ def test_malformed_entries_become_dead_letters(rigs):
         "type: expected one of bid, win": {"id": "a", "type": "click"},
         "price": {"id": "a", "type": "win", "price": "nan"},
         "unknown field": {"id": "a", "type": "win", "prize": "1"},
-        "damaged": {packed.field: packed.payload[:-3]},
+        "damaged": {packed.field: packed.payload[:20] + packed.payload[21:]},
         "utf-8": {"id": b"\xff", "type": "win"},
         "newer release": {"events.2": "x"},
     }

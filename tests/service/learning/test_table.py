@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from bidsight_service.learning.table import Table, hash_ids
+from bidsight_service.learning.entries import hash_ids
+from bidsight_service.learning.table import Table
 
 
 @pytest.mark.parametrize("capacity", [1, 64, 100_000])

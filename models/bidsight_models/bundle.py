@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -31,8 +32,13 @@ class Bundle:
     """A bundle in memory. Make one with `seal` or `read`."""
 
     manifest: Manifest
-    features: tuple[Feature, ...]
+    features_json: bytes
     graph: bytes
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        """Parsed on first use, so that a process that only hands bundles on stays small."""
+        return msgspec.json.decode(self.features_json, type=tuple[Feature, ...])
 
     @classmethod
     def seal(cls, manifest: Manifest, features: tuple[Feature, ...], graph: bytes) -> "Bundle":
@@ -42,7 +48,7 @@ class Bundle:
             manifest, checksums={name: _digest(data) for name, data in files.items()}
         )
         version = _version(msgspec.json.encode(manifest))
-        return cls(msgspec.structs.replace(manifest, version=version), features, graph)
+        return cls(msgspec.structs.replace(manifest, version=version), files[FEATURES], graph)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Bundle":
@@ -53,8 +59,7 @@ class Bundle:
         for name, data in files.items():
             if _digest(data) != manifest.checksums.get(name):
                 raise BundleError(f"{folder / name} is damaged: its checksum is wrong. {REMEDY}")
-        features = msgspec.json.decode(files[FEATURES], type=tuple[Feature, ...])
-        return cls(manifest, features, files[GRAPH])
+        return cls(manifest, files[FEATURES], files[GRAPH])
 
     def write(self, path: str | os.PathLike[str], extras: Mapping[str, bytes] = {}) -> None:
         """Put the bundle at `path` in one step. The one that it replaces becomes `path.previous`.
@@ -65,7 +70,7 @@ class Bundle:
         folder.parent.mkdir(parents=True, exist_ok=True)
         files = {
             **extras,
-            FEATURES: msgspec.json.encode(self.features),
+            FEATURES: self.features_json,
             GRAPH: self.graph,
             MANIFEST: msgspec.json.format(msgspec.json.encode(self.manifest)),
         }

@@ -38,4 +38,5 @@ class QuickLookup:
         keys = np.ndarray(shape, np.uint64, hashes) ^ self._salts.take(vocabularies)[:, None]
         rows = self._table.take((keys & self._mask).view(np.int64)) ^ keys
         rows[rows > self._highest] = 0
-        return rows.astype(np.int32)
+        found: Ints = rows.astype(np.int32)
+        return found

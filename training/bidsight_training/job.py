@@ -59,7 +59,9 @@ def train(
     if out is not None and is_leader():
         bundle.write(out, {REPORT: training_page(Scorer(bundle), log, findings)})
     summary = describe_findings(findings)
-    return TrainedBundle(bundle.manifest, bundle.features, bundle.graph, findings, summary, reading)
+    return TrainedBundle(
+        bundle.manifest, bundle.features_json, bundle.graph, findings, summary, reading
+    )
 
 
 def read_log(sources: Sources, config: Config) -> BidLog:

@@ -109,7 +109,7 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         outputs=OUTPUTS,
     )
     graph = export(model, np.ascontiguousarray(traffic.ids[-1000:]))
-    scorer = Scorer(Bundle(manifest, tuple(log.encoder.features), graph))
+    scorer = Scorer(Bundle.seal(manifest, tuple(log.encoder.features), graph))
     manifest = msgspec.structs.replace(manifest, usual_shift=usual_shift(scorer, traffic, wins))
     bundle = Bundle.seal(manifest, scorer.bundle.features, graph)
 

@@ -1,7 +1,7 @@
 # docker build -t bidsight .                        scores, serves and learns; no PyTorch
 # docker build -t bidsight-train --target train .   also trains
 
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-trixie AS base
 ENV PATH=/opt/bidsight/bin:$PATH PYTHONUNBUFFERED=1
 
 FROM base AS build

@@ -1,5 +1,5 @@
 # Each target sets up what it needs: a virtual environment in .venv, and Redis.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -22,10 +22,10 @@ lint: .venv/dev.stamp
 
 bench-setup: .venv/bench.stamp redis
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear .venv
 
-.venv/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
+.venv/%.stamp: pyproject.toml constraints.txt .venv/pyvenv.cfg
 	@echo "Installing Bidsight into .venv. The first time, this takes a minute or two."
 	$(INSTALL) ".[train,$*]"
 	@touch $@

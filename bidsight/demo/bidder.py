@@ -29,7 +29,7 @@ class Bidder:
             if parts.scheme != "http" or not parts.hostname:
                 raise ValueError
             self._connection = http.client.HTTPConnection(parts.netloc, timeout=60)
-        except (ValueError, http.client.InvalidURL):
+        except ValueError, http.client.InvalidURL:
             raise InputError(f"Expected a URL like http://127.0.0.1:8000, got {url!r}.") from None
         self._url = url
         self._value = value

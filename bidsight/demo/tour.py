@@ -71,7 +71,7 @@ def _compare_bidders(market: Simulator, bidder: Bidder, size: int) -> None:
                 ("Bidsight", column(results, "utility"), column(results, "best_bid")),
                 ("Best possible", auctions.rate, auctions.best_bids(market.value)),
             ):
-                clicks[name] += rate.sum()
+                clicks[name] += float(rate.sum())
                 profit[name] += auctions.profit(bids, market.value)
     print_table(
         ["Bidder", "Clicks predicted", "Error", "Profit", "Of the best"],

@@ -10,7 +10,7 @@ to be straight. No cell straddles a lump, and all rows share them, so one produc
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -78,7 +78,7 @@ def surplus_curve(
 ) -> Curve:
     """`worth` is 1000 × the value of an outcome, and `first_price` 1 or 0. None stands for 0s."""
     cells, scores = _cells(market.log_knots.tobytes()), market.scores.T
-    level = np.exp(market.log_price)
+    level: Any = np.exp(market.log_price)
     worth, ceiling = (worth / level).astype(np.float32), (ceiling / level).astype(np.float32)
     wins = np.maximum(ndtr(cells.at_edges.dot(scores)), _NEVER)
     gain = worth * market.outcome_at_score(cells.at_middles.dot(scores))

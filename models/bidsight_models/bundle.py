@@ -41,7 +41,7 @@ class Bundle:
         return msgspec.json.decode(self.features_json, type=tuple[Feature, ...])
 
     @classmethod
-    def seal(cls, manifest: Manifest, features: tuple[Feature, ...], graph: bytes) -> "Bundle":
+    def seal(cls, manifest: Manifest, features: tuple[Feature, ...], graph: bytes) -> Bundle:
         """Bind the parts together with checksums and a version."""
         files = {FEATURES: msgspec.json.encode(features), GRAPH: graph}
         manifest = msgspec.structs.replace(
@@ -51,7 +51,7 @@ class Bundle:
         return cls(msgspec.structs.replace(manifest, version=version), files[FEATURES], graph)
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Bundle":
+    def read(cls, path: str | os.PathLike[str]) -> Bundle:
         """Load the bundle at `path`, after checking every byte of it."""
         folder = Path(path)
         manifest = _read_manifest(folder)

@@ -57,7 +57,7 @@ class Block:
         try:
             # Most lists hold known items alone, in their usual spelling.
             found = set(map(self.known.__getitem__, value)) if type(value) is list else None
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             found = None
         if found is None or self.missing in found:
             items = spelling.items(value)

@@ -58,7 +58,7 @@ class Market:
     log_price: Floats | float = 0.0
     """How far rival bids have moved since training."""
 
-    def shifted(self, log_odds: Floats, log_price: Floats) -> "Market":
+    def shifted(self, log_odds: Floats, log_price: Floats) -> Market:
         """The market with outcome odds times exp(`log_odds`) and prices times exp(`log_price`)."""
         odds, price = self.base_log_odds + log_odds, self.log_price + log_price
         return Market(self.log_knots, self.scores, odds, self.kappa, self.bend, price)

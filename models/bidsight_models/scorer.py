@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from operator import attrgetter, gt
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, overload
 
 import msgspec
 import numpy as np
@@ -22,7 +22,6 @@ from bidsight_models.schema import ScoreRequest, ScoreResult, parse_requests
 if TYPE_CHECKING:
     import polars as pl
 
-Frame = TypeVar("Frame", bound="pl.DataFrame | Any")
 Columns = dict[str, np.typing.NDArray[Any]]
 """Result fields by name. NaN stands for null, and a field that is null throughout is left out."""
 
@@ -88,7 +87,9 @@ class Scorer:
     ) -> list[dict[str, Any]]: ...
 
     @overload
-    def score(self, requests: Frame, value: float | None = None) -> Frame: ...
+    def score[Frame: pl.DataFrame | Any](
+        self, requests: Frame, value: float | None = None
+    ) -> Frame: ...
 
     def score(self, requests: Any, value: float | None = None) -> Any:
         """Result dicts for a list of request dicts, or a frame for a Polars or pandas frame.

@@ -64,7 +64,7 @@ def _tmax(request: dict[str, Any]) -> float:
     """The exchange's time limit in seconds. One that is absent, 0 or unreadable sets none."""
     try:
         tmax = float(request.get("tmax", 0))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return math.inf
     return tmax / 1000 if tmax > 0 else math.inf
 

@@ -66,5 +66,5 @@ def _amount(text: str | bytes | None, name: str) -> float | None:
         return None
     try:
         return float(msgspec.convert(float(text), Amount))
-    except (ValueError, msgspec.ValidationError):
+    except ValueError, msgspec.ValidationError:
         raise RequestError(f"{name}: expected a finite number, 0 or more") from None

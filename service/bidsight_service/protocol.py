@@ -47,7 +47,7 @@ class GuardedProtocol(HttpToolsProtocol):
         self._watchdog.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
         self._heard = monotonic()
         self._head_room -= len(data)
         while data:
@@ -100,9 +100,9 @@ class GuardedProtocol(HttpToolsProtocol):
                 lines += [b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"]
                 self.parser = httptools.HttpRequestParser(self)
                 return b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
-        except httptools.HttpParserError:
-            pass
-        self._end(400, "request: not valid HTTP/1.1")
+            self._end(400, "request: CONNECT is not supported")
+        except httptools.HttpParserError as error:
+            self._end(400, f"request: not valid HTTP/1.1: {error.__context__ or error}")
         return b""
 
     def _watch(self) -> None:
@@ -157,7 +157,7 @@ class DirectProtocol(GuardedProtocol):
         super().connection_made(transport)
         self._retired = self.server_state.lame_duck
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
         self._heard = monotonic()
         if self._owing:
             self._engine.flush()  # Replies keep the order of their requests.
@@ -232,11 +232,11 @@ def make_planner(
             form = routes[url.path.decode()]
             length = int(parsed.headers[b"content-length"])
             head = admit(parsed.headers, url.query or b"", settings)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserError, httptools.HttpParserUpgrade:
             return None
-        except (KeyError, ValueError, BidsightError):
+        except KeyError, ValueError, BidsightError:
             return None
-        plain = parsed.keep_alive and not parsed.headers.keys() & {b"expect", b"transfer-encoding"}
+        plain = parsed.plain and not parsed.headers.keys() & {b"expect", b"transfer-encoding"}
         return Plan(form, head, len(data), len(data) + length) if plain else None
 
     return planner
@@ -246,7 +246,9 @@ class _ParsedHead:
     def __init__(self, data: bytes) -> None:
         self.url = b""
         self.headers: dict[bytes, bytes] = {}
-        self.keep_alive = False
+        self.plain = False
+        """Whether it is HTTP/1.1 with one `Host`, and keeps its connection."""
+        self._hosts = 0
         self._parser = httptools.HttpRequestParser(self)
         try:
             self._parser.feed_data(data)
@@ -258,10 +260,12 @@ class _ParsedHead:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.lower()] = value.rstrip(b" \t")
+        self._hosts += name.lower() == b"host"
 
     def on_headers_complete(self) -> None:
         parser = self._parser
-        self.keep_alive = parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        lasting = parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        self.plain = lasting and self._hosts == 1
 
 
 @lru_cache(maxsize=256)

@@ -138,7 +138,7 @@ def _start(workers: list[_Worker], settings: Settings, watcher: BundleWatcher) -
         for worker in workers:
             worker.listener.listen(BACKLOG)
             worker.pipe.send(None)
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         raise ServiceError("A worker ended while starting; its messages are above.") from None
 
 

@@ -4,7 +4,6 @@ import json
 import math
 import re
 import zlib
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -16,7 +15,6 @@ MAX_DEPTH = 64
 MAX_CONTAINERS = 400_000
 """Arrays and objects in a body. Three bytes of `[],` take 70 once decoded."""
 
-T = TypeVar("T")
 Headers = tuple[tuple[str, str], ...]
 JSON: Headers = (("content-type", "application/json"),)
 
@@ -86,7 +84,7 @@ def check_nesting(body: bytes) -> None:
             raise RequestError(f"body: nested deeper than the limit of {MAX_DEPTH} levels")
 
 
-def decode(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+def decode[T](body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     """Decode and check a JSON body, or raise a `RequestError` that names the field."""
     if len(body) > MAX_CONTAINERS:
         check_size(_openings(body), MAX_CONTAINERS, unit="arrays and objects")

@@ -43,7 +43,7 @@ def test_a_connection_outlives_refusals_and_other_routes(connection):
         (score("a"), 200),
         (post(b"{", TOKEN), 400),
         (post(b"", TOKEN), 400),
-        (b"GET /healthz HTTP/1.1\r\n\r\n", 200),
+        (b"GET /healthz HTTP/1.1\r\nHost: test\r\n\r\n", 200),
         (post(body_for("a")), 401),
         (post(body_for("a"), TOKEN + "x"), 401),
         (post(body_for("a"), TOKEN, "Content-Encoding: br"), 415),
@@ -53,7 +53,7 @@ def test_a_connection_outlives_refusals_and_other_routes(connection):
         (post(gzip.compress(body_for("a")), TOKEN, "Content-Encoding: gzip"), 200),
         (post(body_for("a"), TOKEN, "Padding: " + "x" * 8000), 200),
         (post(body_for("a"), TOKEN, path="/v1/scores"), 404),
-        (b"GET /v1/score HTTP/1.1\r\n\r\n", 405),
+        (b"GET /v1/score HTTP/1.1\r\nHost: test\r\n\r\n", 405),
         (score("a"), 200),
     ]:
         connection.send(request)
@@ -122,11 +122,22 @@ def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(connection):
         (head(TOKEN, f"Content-Length: {MAX_BODY + 1}", "Expect: 100-continue"), 413),
         (post(body_for("a"), TOKEN, "Content-Length: 3"), 400),
         (post(body_for("a"), TOKEN, "Transfer-Encoding: chunked"), 400),
+        (post(body_for("a"), TOKEN, "Host: another"), 400),
         (b"POST /v1/score\x00\r\n\r\n", 400),
         (b"CONNECT test:80 HTTP/1.1\r\n\r\n", 400),
         (head(TOKEN)[:-2] + b"Padding: ".ljust(65_500, b"x"), 431),
     ],
-    ids=["close", "1.0", "expect", "two lengths", "both", "garbage", "tunnel", "long head"],
+    ids=[
+        "close",
+        "1.0",
+        "expect",
+        "two lengths",
+        "both",
+        "hosts",
+        "garbage",
+        "tunnel",
+        "long head",
+    ],
 )
 def test_requests_that_end_the_connection(connection, request_, status):
     connection.send(request_)

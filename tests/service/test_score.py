@@ -80,7 +80,7 @@ def replies_of_one_turn(service, requests):
     with ExitStack() as stack:
         connections = [stack.enter_context(Connection(service)) for _ in requests]
         for connection in connections:
-            connection.send(b"GET /healthz HTTP/1.1\r\n\r\n")
+            connection.send(b"GET /healthz HTTP/1.1\r\nHost: test\r\n\r\n")
             connection.reply()
         worker.send_signal(signal.SIGSTOP)
         try:

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 from prometheus_client import Metric
@@ -32,8 +32,6 @@ FULL_FOR = 10
 """Seconds for which the status tells that the memory limit turned something away."""
 LEARNER_START = 30
 """Seconds in which the service's own learner may be starting, or any may be changing models."""
-
-T = TypeVar("T", Decision, Event)
 
 _batches = msgspec.json.Decoder(EventBatch)
 
@@ -122,7 +120,9 @@ class Link:
             raise HttpError(503, self._why_off)
         await asyncio.gather(*(outbox.send(part) for outbox, part in self._by_shard(events)))
 
-    def _by_shard(self, items: Sequence[T]) -> Iterable[tuple[Outbox, Sequence[T]]]:
+    def _by_shard[T: (Decision, Event)](
+        self, items: Sequence[T]
+    ) -> Iterable[tuple[Outbox, Sequence[T]]]:
         if len(self._outboxes) == 1:
             return [(self._outboxes[0], items)]
         parts = defaultdict(list)

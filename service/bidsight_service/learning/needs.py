@@ -48,7 +48,7 @@ def check_url(settings: Settings) -> None:
         pool.make_connection()  # type: ignore[no-untyped-call]  # It does not connect yet.
         if not {"host", "path"} & pool.connection_kwargs.keys():
             raise ValueError
-    except (ValueError, TypeError, RedisError):
+    except ValueError, TypeError, RedisError:
         raise InputError(
             "--redis (or BIDSIGHT_REDIS): expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], "
             "rediss://... or unix://PATH, with special characters percent-encoded"

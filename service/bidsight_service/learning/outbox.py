@@ -126,7 +126,7 @@ class Outbox:
             try:
                 self._lines.append(as_lines(part))
                 self._ids += [decision.id for decision in part]
-            except (msgspec.EncodeError, TypeError, ValueError):
+            except msgspec.EncodeError, TypeError, ValueError:
                 self._drop("unwritable", len(part))
             if len(self._ids) >= ENTRY_ROWS:
                 self._close_entry()

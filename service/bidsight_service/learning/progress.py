@@ -1,6 +1,6 @@
 """What the learner stores in Redis: its progress on one shard, and the coefficients of all."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -52,10 +52,7 @@ class Published(Versioned, kw_only=True):
     status: dict[str, Any]
 
 
-T = TypeVar("T", bound=Versioned)
-
-
-def load(data: bytes, type: type[T]) -> T:
+def load[T: Versioned](data: bytes, type: type[T]) -> T:
     """Decode stored state, or raise `ServiceError`."""
     try:
         if msgspec.json.decode(data, type=Versioned).format_version > FORMAT_VERSION:

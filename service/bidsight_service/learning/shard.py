@@ -77,7 +77,7 @@ class Shard:
         self._renewed = time.monotonic()
         self._in_doubt: tuple[Commit, dict[str, bytes]] | None = None
 
-    async def resume(self, lease: Lease, before: "Shard | None" = None) -> None:
+    async def resume(self, lease: Lease, before: Shard | None = None) -> None:
         """Go on from the last commit, or from the model of `before` if Redis has lost them all."""
         self.progress = progress = (await self._store.report(self._number)).progress
         await self._load(self.scorer)

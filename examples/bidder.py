@@ -64,7 +64,7 @@ def _post(connection: http.client.HTTPConnection, path: str, body: object) -> An
         connection.request("POST", path, json.dumps(body).encode(), headers)
         response = connection.getresponse()
         reply = json.load(response)
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         connection.close()
         return None
     if response.status == 503:

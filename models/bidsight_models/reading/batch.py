@@ -48,14 +48,14 @@ class Batch:
             shown = "an empty cell" if value is None else repr(value)[:60]
             raise self.error(row, column, f"{shown} {problem}")
 
-    def without_empty_rows(self) -> "Batch":
+    def without_empty_rows(self) -> Batch:
         """The batch less its rows of bare separators, which spreadsheets leave behind."""
         if self.lines is None or {column.has_nulls() for column in self.frame} != {True}:
             return self
         empty = self.frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
         return self.without(empty, "rows with every cell empty (left out)")
 
-    def without(self, rows: pl.Series, phrase: str) -> "Batch":
+    def without(self, rows: pl.Series, phrase: str) -> Batch:
         """The batch less some rows, which are counted among its oddities."""
         if not rows.any():
             return self

@@ -22,7 +22,7 @@ class Notation:
     columns: list[str]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, separator: str) -> "Notation":
+    def of(cls, frame: pl.DataFrame, separator: str) -> Notation:
         """Tell the notation from a file's first rows."""
         cells = {column.name: _filled(column) for column in frame.head(_ROWS_SAMPLED)}
         commas = [name for name in cells if cells[name].str.contains(_WITH_COMMA).all()]

@@ -8,10 +8,12 @@ import argparse
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from river import linear_model
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 from vowpalwabbit import Workspace
 
@@ -36,9 +38,9 @@ def as_dicts(rows: Floats) -> list[dict[int, float]]:
     return [{k: value for k, value in enumerate(row) if value} for row in rows.tolist()]
 
 
-def bidsight(dtype: type, batches: list[tuple[Floats, Floats]]) -> Job:
+def bidsight(encode: Callable[[Floats], Any], batches: list[tuple[Floats, Floats]]) -> Job:
     fit = CovarianceFit(COLUMNS)
-    batches = [(rows.astype(dtype), targets) for rows, targets in batches]
+    batches = [(encode(rows), targets) for rows, targets in batches]
 
     def job() -> None:
         for rows, targets in batches:
@@ -89,6 +91,7 @@ def vowpal_wabbit(batches: list[tuple[Floats, Floats]]) -> Job:
 METHODS = {
     "Bidsight, float32 rows (as Vowpal Wabbit's)": partial(bidsight, np.float32),
     "Bidsight, float64 rows": partial(bidsight, np.float64),
+    "Bidsight, sparse rows (as River's and Vowpal Wabbit's)": partial(bidsight, csr_array),
     "River, learn_one": river,
     "Vowpal Wabbit": vowpal_wabbit,
     "River, learn_many (one gradient step a batch)": river_batched,

@@ -10,7 +10,7 @@ from bidsight_models.feed import Quota
 from bidsight_models.predictor import CovarianceFit
 from bidsight_models.tracker import Tracker
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Parts = tuple[Tracker, Tracker, Quota]
 _DOUBLE = np.dtype("<f8")
 
@@ -40,9 +40,19 @@ def load(model: str, data: bytes) -> Parts:
             )
         if header.model != model:
             raise InputError(f"The online state belongs to model {header.model}, not to {model}.")
+        if header.format_version == 1:
+            data = _upgraded(data)
         return msgspec.msgpack.decode(data, type=_State, dec_hook=_unpack).parts
     except msgspec.DecodeError as error:
         raise InputError(f"The online state is damaged: {error}") from None
+
+
+def _upgraded(data: bytes) -> bytes:
+    """Format 1 had fading windows in place of spans. The longest holds all their evidence."""
+    state = msgspec.msgpack.decode(data)
+    for tracker in state["parts"][:2]:
+        tracker["memory"] = {"spans": [{"fit": tracker["windows"][-1]}]}
+    return msgspec.msgpack.encode(state)
 
 
 def _pack(value: Any) -> Any:

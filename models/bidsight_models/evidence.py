@@ -115,5 +115,5 @@ def _steepness(market: Market) -> Floats:
     """
     scores = market.scores[:, 1:-1].astype(np.float64)
     density = np.exp(-0.5 * scores**2) / np.sqrt(2 * np.pi)
-    spread: Floats = np.trapezoid(density, market.log_knots[1:-1])
+    spread = np.asarray(np.trapezoid(density, market.log_knots[1:-1]))
     return 1 / np.maximum(spread, 0.1)

@@ -5,6 +5,7 @@ import msgspec
 from bidsight_models.schema import Auction
 
 FORMAT_VERSION = 1
+RARE_LABEL, UNSEEN_LABEL = "(rare)", "(unseen)"
 
 
 class Segment(msgspec.Struct, frozen=True):

@@ -18,6 +18,7 @@ from bidsight_models.evidence import (
     price_evidence,
 )
 from bidsight_models.feed import Feed, Quota
+from bidsight_models.manifest import RARE_LABEL, UNSEEN_LABEL, Segment
 from bidsight_models.scorer import Scorer
 from bidsight_models.tracker import Tracker
 
@@ -42,10 +43,13 @@ class OnlineModel:
         self._edges = edges_of([(segment.start, segment.stop) for segment in self._segments])
         shares, wins = np.array([segment.share for segment in self._segments]), manifest.wins
         usual_odds, usual_price = manifest.usual_shift
-        outcomes = Tolerance.of(shares, wins * manifest.outcome_rate, _OUTCOME_MISFIT, usual_odds)
-        prices = Tolerance.of(shares, wins, _PRICE_MISFIT, usual_price)
-        self._outcomes = Tracker.start(outcomes, Feed(_OUTCOME_PATIENCE))
-        self._prices = Tracker.start(prices, Feed(_PRICE_PATIENCE, two_sided=True))
+        unseen, outcomes = _truly_unseen(self._segments), wins * manifest.outcome_rate
+        self._outcome_tolerance = Tolerance.of(
+            shares, unseen, outcomes, _OUTCOME_MISFIT, usual_odds
+        )
+        self._price_tolerance = Tolerance.of(shares, unseen, wins, _PRICE_MISFIT, usual_price)
+        self._outcomes = Tracker.start(1 + len(shares), Feed(_OUTCOME_PATIENCE))
+        self._prices = Tracker.start(1 + len(shares), Feed(_PRICE_PATIENCE, two_sided=True))
         self._quota = Quota(_AUCTIONS_A_SECOND)
 
     def learn_prices(self, auctions: Auctions, won: Bools) -> Floats:
@@ -87,7 +91,7 @@ class OnlineModel:
         def judge(rows: slice, shift: Floats) -> Evidence:
             return outcome_evidence(rate[rows], outcome[rows], shift)
 
-        self._outcomes.learn(self._columns(wins.ids), wins.time, judge)
+        self._outcomes.learn(self._columns(wins.ids), wins.time, judge, self._outcome_tolerance)
 
     def note_late(self, times: Sequence[float]) -> None:
         """Count outcomes that came after their window, each given by the `time` of its win."""
@@ -127,7 +131,7 @@ class OnlineModel:
                 "auctions": prices.rows,
                 "late_share": outcomes.late_share,
             },
-            "effective_wins": self._outcomes.windows[-1].count,
+            "effective_wins": self._outcomes.memory.total().count,
             "largest_outcome_shift": float(np.abs(served[:, 0]).max()),
             "largest_price_shift": float(np.abs(served[:, 1]).max()),
             "corrections": [
@@ -159,8 +163,10 @@ class OnlineModel:
         if len(shards) == 1:
             return shards[0]
         model = cls(shards[0]._scorer)
-        model._outcomes = Tracker.merged([shard._outcomes for shard in shards])
-        model._prices = Tracker.merged([shard._prices for shard in shards])
+        model._outcomes = Tracker.merged(
+            [shard._outcomes for shard in shards], model._outcome_tolerance
+        )
+        model._prices = Tracker.merged([shard._prices for shard in shards], model._price_tolerance)
         return model
 
     def _learn_prices(self, auctions: Auctions, won: Bools) -> Floats:
@@ -170,7 +176,8 @@ class OnlineModel:
             part = replace(market, scores=market.scores[rows])
             return price_evidence(part, auctions.take(rows), won[rows], shift)
 
-        return self._prices.learn(self._columns(auctions.ids), auctions.time, judge)
+        columns = self._columns(auctions.ids)
+        return self._prices.learn(columns, auctions.time, judge, self._price_tolerance)
 
     def _price_shifts(self, ids: Ints) -> Floats:
         theta = self._prices.estimate.working
@@ -218,3 +225,9 @@ class OnlineModel:
                 "Check the win notices."
             )
         return "learning", None
+
+
+def _truly_unseen(segments: Sequence[Segment]) -> Bools:
+    """A feature with a long tail always has new values, and the bundle knows what to expect."""
+    tailed = {each.feature for each in segments if each.label == RARE_LABEL}
+    return np.array([s.label == UNSEEN_LABEL and s.feature not in tailed for s in segments], bool)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bidsight_models.arrays import Floats
 from bidsight_models.errors import InputError
 from bidsight_models.lasso import square_root_lasso
+from bidsight_models.products import Rows, as_rows, products, scaled
 
 
 class CovarianceFit:
@@ -46,7 +47,7 @@ class CovarianceFit:
 
     def add(
         self,
-        features: ArrayLike,
+        features: ArrayLike | Rows,
         targets: ArrayLike,
         *,
         repeats: ArrayLike | None = None,
@@ -58,10 +59,10 @@ class CovarianceFit:
         The weights multiply, and differ in what they do to `count`. `repeats` says how many times
         a row occurred, `importance` reweights it toward another population, and `precision` is
         the inverse of its noise variance. Features of type float32 are multiplied in that
-        precision, which is twice as fast; the running sums are always float64.
+        precision, which is twice as fast; the running sums are always float64. One-hot rows are
+        fastest as a SciPy CSR array.
         """
-        single = getattr(features, "dtype", None) == np.float32
-        rows, y = np.asarray(features, np.float32 if single else float), np.asarray(targets, float)
+        rows, y = as_rows(features), np.asarray(targets, float)
         if y.ndim != 1 or rows.shape != (len(y), len(self.moment)):
             raise InputError(
                 f"Expected features of shape [rows, {len(self.moment)}] and one target a row, "
@@ -73,14 +74,12 @@ class CovarianceFit:
                 times = _weights("repeats", repeats, len(y))
                 share = _weights("importance", importance, len(y))
                 root = np.sqrt(times * share * _weights("precision", precision, len(y)))
-                rows, y = rows * root[:, None], y * root
+                rows, y = scaled(rows, root), y * root
                 weight, weight_square = float(times @ share), float(times @ share**2)
-            gram, square = rows.T @ rows, float(y @ y)
+            (gram, moment), square = products(rows, y), float(y @ y)
         if not isfinite(gram.trace() + square):
             raise InputError("Features and targets must be finite. The batch was not learned.")
-        self._accumulate(
-            gram, y.astype(rows.dtype, copy=False) @ rows, square, weight, weight_square
-        )
+        self._accumulate(gram, moment, square, weight, weight_square)
 
     def forget(self, factor: float) -> None:
         """Multiply the weight of every row so far by `factor`: `0.5 ** (elapsed / half_life)`."""
@@ -108,9 +107,9 @@ class CovarianceFit:
         )
         return self._coefficients.copy()
 
-    def predict(self, features: ArrayLike) -> Floats:
+    def predict(self, features: ArrayLike | Rows) -> Floats:
         """The predicted target of each row."""
-        predictions: Floats = np.asarray(features, dtype=float) @ self.solve()
+        predictions: Floats = as_rows(features) @ self.solve()
         return predictions
 
     def _accumulate(

@@ -6,7 +6,7 @@ import numpy as np
 
 from bidsight_models.arrays import Floats
 from bidsight_models.features import FIRST_VALUE, MISSING, RARE, UNSEEN, Feature
-from bidsight_models.manifest import Segment
+from bidsight_models.manifest import RARE_LABEL, UNSEEN_LABEL, Segment
 from bidsight_training.bidlog import BidLog
 
 MIN_SHARE = 0.01
@@ -32,7 +32,7 @@ def choose_segments(log: BidLog) -> tuple[Segment, ...]:
                 found.append(Segment(feature.name, label, offset + start, offset + stop, share))
         if feature.kind == "category":  # Absent from the log, but a new publisher can be large.
             row = offset + UNSEEN
-            unseen.append(Segment(feature.name, "(unseen)", row, row + 1, 0.0))
+            unseen.append(Segment(feature.name, UNSEEN_LABEL, row, row + 1, 0.0))
     largest = sorted(found + unseen, key=lambda segment: -segment.share)[:MAX_SEGMENTS]
     return tuple(sorted(largest, key=lambda segment: segment.start))
 
@@ -44,7 +44,7 @@ def _candidates(feature: Feature, shares: Floats) -> Iterator[tuple[str, int, in
         for start, stop in _ranges(shares[FIRST_VALUE:], feature.whole):
             yield _range_label(feature, start, stop), FIRST_VALUE + start, FIRST_VALUE + stop
     else:
-        yield "(rare)", RARE, RARE + 1
+        yield RARE_LABEL, RARE, RARE + 1
         for index in np.flatnonzero(shares[FIRST_VALUE:] >= MIN_SHARE).tolist():
             yield feature.values[index], FIRST_VALUE + index, FIRST_VALUE + index + 1
 

@@ -1,0 +1,52 @@
+"""The products `F'F` and `F'y` of a batch of rows, each by the quickest way for its form."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from bidsight_models.arrays import Floats, Ints
+
+Rows = Any
+"""A NumPy or SciPy sparse array of shape `[rows, columns]`."""
+_SPARSE_SHARE = 0.125
+"""With more of their cells filled, sparse rows are quicker as a dense array."""
+
+
+def as_rows(features: Any) -> Rows:
+    """The features as floats, without a copy where they are already. float32 stays so."""
+    if issparse(features):
+        if features.nnz <= _SPARSE_SHARE * prod(features.shape):
+            return features.tocsr().astype(float, copy=False)
+        features = features.toarray()
+    return np.asarray(features, "f" if getattr(features, "dtype", None) == np.float32 else float)
+
+
+def scaled(rows: Rows, factors: Floats) -> Rows:
+    """Each row times its factor."""
+    return rows.multiply(factors[:, None]).tocsr() if issparse(rows) else rows * factors[:, None]
+
+
+def products(rows: Rows, targets: Floats) -> tuple[Floats, Floats]:
+    """`F'F` and `F'y`."""
+    if isinstance(rows, np.ndarray):
+        return rows.T @ rows, targets.astype(rows.dtype, copy=False) @ rows
+    sizes = rows.indptr[1:] - rows.indptr[:-1]
+    if rows.nnz > len(targets) and (sizes == sizes[0]).all() and (rows.data == 1).all():
+        return _count(rows.indices.reshape(len(targets), -1), rows.shape[1], targets)
+    return (rows.T @ rows).toarray(), targets @ rows
+
+
+def _count(places: Ints, width: int, targets: Floats) -> tuple[Floats, Floats]:
+    """For one-hot rows, which all have ones in equally many places, `F'F` is a count of pairs."""
+    slots = places.T.astype(np.intp, order="C")
+    counts, moment = np.zeros((width, width)), np.zeros(width)
+    for k, slot in enumerate(slots):
+        np.add.at(moment, slot, targets)
+        if k:
+            np.add.at(counts.ravel(), (slots[:k] + slot * width).ravel(), 1.0)
+    gram = counts + counts.T
+    # Each one has been paired with every other one of its row.
+    gram.ravel()[:: width + 1] += gram.sum(axis=0) / (len(slots) - 1)
+    return gram, moment

@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
@@ -25,6 +24,8 @@ from bidsight_models.graph import SUMMARY
 PEERS = Path(__file__).parent / "peers"
 MODELS = Path(__file__).parents[1] / "models"
 HOST = "127.0.0.1"
+OLDER_PYTHON = os.environ.get("PEER_PYTHON", "python3.12")
+"""For MLServer and Triton's Python backend, which have no build for this one."""
 
 SETTINGS = {
     "bidsight": [None],
@@ -113,14 +114,14 @@ def _free_port() -> int:
         return probe.getsockname()[1]
 
 
-def _environment(name: str) -> Path:
+def _environment(name: str, python: str = sys.executable) -> Path:
     """The peer's virtual environment, with the same ONNX Runtime and msgspec as this one."""
     folder, requirements = CACHE / f"venv-{name}", PEERS / f"{name}.txt"
     shared = [f"{package}=={version(package)}" for package in ("onnxruntime", "msgspec")]
-    marker, wanted = folder / "installed", f"{requirements.read_text()}{shared}"
+    marker, wanted = folder / "installed", f"{python}{requirements.read_text()}{shared}"
     if not marker.exists() or marker.read_text() != wanted:
         print(f"Installing {name} into {folder}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        subprocess.run([python, "-m", "venv", "--clear", "--without-pip", folder], check=True)
         pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "-q"]
         subprocess.run([*pip, "-r", requirements, "scipy", *shared], check=True)
         marker.write_text(wanted)
@@ -158,15 +159,17 @@ def _mlserver(batch: int, port: int, folder: Path):
         model |= {"max_batch_size": batch, "max_batch_time": 0.001}
     (folder / "settings.json").write_text(json.dumps(server))
     (folder / "model-settings.json").write_text(json.dumps(model))
-    command = [_environment("mlserver") / "bin/mlserver", "start", folder]
+    command = [_environment("mlserver", OLDER_PYTHON) / "bin/mlserver", "start", folder]
     return command, {}, "/v2/models/model/ready"
 
 
 def _triton(delay: int, port: int, folder: Path):
-    (packages,) = _environment("triton").glob("lib/python*/site-packages")
+    (packages,) = _environment("triton", OLDER_PYTHON).glob("lib/python*/site-packages")
+    ask = "import sysconfig; print(*sysconfig.get_config_vars('prefix', 'LIBDIR'), sep='\\n')"
+    prefix, libraries = subprocess.check_output([OLDER_PYTHON, "-c", ask], text=True).splitlines()
     home, model = packages / "pytriton/tritonserver", folder / "models/model"
     # As PyTriton does, put this Python's stub where the backend looks for it.
-    stub = home / f"python_backend_stubs/{sysconfig.get_python_version()}"
+    stub = home / f"python_backend_stubs/{packages.parent.name.removeprefix('python')}"
     shutil.copytree(stub, home / "backends/python", dirs_exist_ok=True, copy_function=_link_once)
     (model / "1").mkdir(parents=True)
     shutil.copy(PEERS / "triton_model.py", model / "1/model.py")
@@ -191,10 +194,10 @@ def _triton(delay: int, port: int, folder: Path):
         "--exit-timeout-secs=2",
     ]
     variables = {
-        "PYTHONHOME": sys.base_prefix,
+        "PYTHONHOME": prefix,
         "PACKAGES": str(packages),
         "MODELS": str(MODELS),
-        "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
+        "LD_LIBRARY_PATH": libraries,
     }
     return command, variables, "/v2/models/model/ready"
 

@@ -3,7 +3,8 @@
 Bidsight runs as shipped, and its CPU time includes its Redis and its learner. Mosec and FastAPI
 take the same JSON and give the same reply, with no metrics, decision log or online correction.
 MLServer and Triton do less still: their client encodes the features, and they run the bare graph.
-Needs `wrk` and `redis-server`. The first run trains the bundle and installs the peers.
+Needs `wrk`, `redis-server` and, for those two, `python3.12` (or its path in PEER_PYTHON). The first
+run trains the bundle and installs the peers.
 """
 
 import argparse

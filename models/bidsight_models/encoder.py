@@ -168,24 +168,26 @@ class Encoder:
         return ids
 
     def _encode_together(self, rows: Sequence[Sequence[Any]]) -> Ints:
-        columns, starts, texts = list(zip(*rows, strict=True)), self._starts, []
-        ids = np.empty((self.slots, len(rows)), np.int32)
-        for i, (block, column) in enumerate(zip(self.blocks, columns, strict=True)):
-            if type(column[0]) is str and block.feature.kind == "category":
+        starts, texts = self._starts, []
+        ids = np.empty((len(rows), self.slots), np.int32)
+        for i, (block, first) in enumerate(zip(self.blocks, rows[0], strict=True)):
+            if type(first) is str and block.feature.kind == "category":
                 texts.append(i)
             else:
-                part = ids[starts[i] : starts[i + 1]].T
-                part[:] = _matrix(block.column(column), *part.shape)
+                part = ids[:, starts[i] : starts[i + 1]]
+                part[:] = _matrix(block.column([values[i] for values in rows]), *part.shape)
         if texts:
-            found = self._quick.find(texts, [columns[i] for i in texts])
+            found = self._quick.find(rows, texts)
             missed, others = np.flatnonzero(found == 0), []
             for place in missed.tolist():
-                i = texts[place // len(rows)]
-                value = columns[i][place % len(rows)]
+                i = texts[place % len(texts)]
+                value = rows[place // len(texts)][i]
                 others.append(self._known[i].get(value) or self.blocks[i].row(value))
             found.put(missed, others)
-            ids[[starts[i] for i in texts]] = found
-        return ids.T.copy()
+            if len(texts) == self.slots:
+                return found
+            ids[:, [starts[i] for i in texts]] = found
+        return ids
 
     @cached_property
     def _quick(self) -> QuickLookup:
@@ -193,4 +195,4 @@ class Encoder:
 
 
 def _matrix(flat: Iterable[int], rows: int, width: int) -> Ints:
-    return np.ndarray((rows, width), np.int32, struct.pack(f"{rows * width}i", *flat))
+    return np.ndarray((rows, width), np.int32, struct.Struct(f"{rows * width}i").pack(*flat))

@@ -6,8 +6,8 @@ and only one of two that fall in the same place, so the caller must look up what
 """
 
 import struct
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, compress, cycle
 from typing import Any
 
 import numpy as np
@@ -31,11 +31,15 @@ class QuickLookup:
             self._table[keys & self._mask] = keys ^ rows
             self._highest = max(self._highest, rows.max())
 
-    def find(self, vocabularies: list[int], columns: Sequence[Sequence[Any]]) -> Ints:
-        """The rows of equally long columns in the vocabularies of these numbers, 0 for a miss."""
-        shape = len(columns), len(columns[0])
-        hashes = struct.pack(f"{shape[0] * shape[1]}n", *map(hash, chain.from_iterable(columns)))
-        keys = np.ndarray(shape, np.uint64, hashes) ^ self._salts.take(vocabularies)[:, None]
+    def find(self, records: Sequence[Sequence[Any]], columns: list[int]) -> Ints:
+        """The rows of these columns, 0 for a miss. A record has a value for each vocabulary."""
+        # Record by record is the order in which the values lie in memory.
+        values: Iterable[Any] = chain.from_iterable(records)
+        if len(columns) < len(self._salts):
+            values = compress(values, cycle([i in columns for i in range(len(self._salts))]))
+        shape = len(records), len(columns)
+        hashes = struct.Struct(f"{shape[0] * shape[1]}n").pack(*map(hash, values))
+        keys = np.ndarray(shape, np.uint64, hashes) ^ self._salts.take(columns)
         rows = self._table.take((keys & self._mask).view(np.int64)) ^ keys
         rows[rows > self._highest] = 0
         found: Ints = rows.astype(np.int32)

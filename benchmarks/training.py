@@ -40,7 +40,7 @@ def our_rate(wins) -> float:
         start = time.process_time()
         basis, held = Basis(wins), run.random.random(len(wins)) < 0.1
         effects = Effects(basis, wins, np.zeros((len(wins), 0)))
-        effects.fit(wins.weight, tune=True)
+        effects.fit(wins.weight)
         offset, network = effects.log_odds(), interactions.InteractionNetwork(basis)
         network.register_forward_pre_hook(count)
         descent = Descent(

@@ -3,19 +3,23 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from scipy import integrate, optimize, stats
 from scipy.special import expit
 
+import bidsight
 from bidsight_models.errors import TrainingError
 from bidsight_training.config import Config
 from bidsight_training.estimator import export
 from bidsight_training.estimator.basis import Basis, Embedding
 from bidsight_training.estimator.bounds import Bounds
 from bidsight_training.estimator.effects import Effects
-from bidsight_training.estimator.evidence import SLOPES, PriceTerm, shrink
+from bidsight_training.estimator.evidence import SLOPES, PriceTerm, shrink, weigh_evidence
+from bidsight_training.estimator.solver import Hessian
 from bidsight_training.loading import load_log
+from bidsight_training.matrices import one_hot
 from bidsight_training.trainer import fit
 
 
@@ -70,25 +74,55 @@ def test_shrinkage_is_zero_for_noise_and_slight_for_clear_evidence():
     assert shrunk[-1] == pytest.approx(0.5, rel=0.02)
 
 
-def test_effects_reach_the_optimum_that_bfgs_finds(log):
-    wins = log.take(log.outcome >= 0)
-    basis, covariate = Basis(log), np.log(wins.price)[:, None]
-    effects = Effects(basis, wins, covariate)
-    for _ in range(5):
-        effects.fit(wins.weight)
-    design = basis.matrix.toarray()[wins.ids].sum(axis=1)
-    design = np.column_stack([design, covariate, np.ones(len(wins))])
-    precision = 1 / np.append(np.full(design.shape[1] - 2, 0.2), [0.5, 100]) ** 2
+def test_newton_systems_are_solved_as_dense_algebra_does(log):
+    random, basis = np.random.default_rng(0), Basis(log)
+    dense = np.vstack([np.log(log.bid), np.ones(len(log))])
+    design = np.column_stack([basis.matrix.toarray()[log.ids].sum(axis=1), dense.T])
+    curvature = random.uniform(0, 0.25, len(log))
+    precision, right = random.uniform(1, 30, (2, design.shape[1]))
+    found = Hessian(one_hot(log), basis.matrix, dense, curvature, precision).solve(right, 1e-8)
+    expected = np.linalg.solve(design.T * curvature @ design + np.diag(precision), right)
+    assert found == pytest.approx(expected, abs=1e-5)
 
-    def loss(point):
-        log_odds = design @ point
-        value = (
-            np.sum(np.logaddexp(0, log_odds) - wins.outcome * log_odds) + precision @ point**2 / 2
-        )
-        return value, design.T @ (expit(log_odds) - wins.outcome) + precision * point
 
-    best = optimize.minimize(loss, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B")
-    assert effects.log_odds() == pytest.approx(design @ best.x, abs=0.03)
+@pytest.mark.parametrize("spread", [0.1, 0.8])
+def test_effects_are_shrunk_about_as_well_as_with_the_true_prior(spread):
+    random = np.random.default_rng(0)
+    truth, site = random.normal(-1, spread, 200), random.integers(200, size=10_000)
+    outcome = random.random(len(site)) < expit(truth[site])
+    wins = load_log(_auctions(random, outcome, site=site), Config(complete=True))
+    effects = Effects(Basis(wins), wins, np.zeros((len(wins), 0)))
+    effects.fit(wins.weight)
+    grid = np.linspace(-5, 3, 400)[:, None]
+    likelihood = stats.binom.pmf(np.bincount(site, outcome), np.bincount(site), expit(grid))
+    posterior = likelihood * stats.norm.pdf(grid, -1, spread)
+    best = (grid * posterior).sum(axis=0) / posterior.sum(axis=0)
+    assert np.std(effects.log_odds() - truth[site]) < 1.05 * np.std((best - truth)[site])
+
+
+def test_each_advertisers_own_audience_is_found_and_exported():
+    random = np.random.default_rng(0)
+    advertiser, audience = random.integers(3, size=6_000), random.integers(12, size=6_000)
+    truth = expit(-2.5 + 2.0 * (audience % 6 == advertiser))
+    frame = _auctions(random, random.random(6_000) < truth, seller=advertiser, kind=audience)
+    scorer = bidsight.Scorer(bidsight.train(frame, complete=True))
+    assert np.abs(scorer.score(frame)["utility"].to_numpy() - truth).mean() < 0.02
+
+
+def test_weak_evidence_never_lowers_the_rate_and_clear_evidence_does():
+    def kappa(estimate):
+        slopes, covariance = np.eye(SLOPES)[0] * estimate, np.diag([0.15**2, *[0.9] * 5])
+        return weigh_evidence(slopes, covariance, 0, gap=0, gap_error=0.1).slopes[0]
+
+    assert all(0 <= kappa(estimate) < 0.08 for estimate in (-0.2, -0.1, 0))
+    assert kappa(-0.8) == pytest.approx(-0.8, rel=0.1)
+
+
+def _auctions(random, outcome, **codes):
+    """Won auctions with these outcomes and categories."""
+    names = {name: np.char.add(name, column.astype(str)) for name, column in codes.items()}
+    price = random.uniform(1, 5, len(outcome))
+    return pl.DataFrame(names | {"price": price, "outcome": outcome * 1}).with_columns(bid=5, won=1)
 
 
 def test_the_embedding_and_its_gradient_match_plain_indexing(log):

@@ -75,6 +75,7 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         Rows(wins, on_wins.summaries),
         held[win_rows],
         Rows(traffic, on_traffic.summaries),
+        fitter.shares(market, win_rows),
         None if design.unmeasured else term,
         basis,
         run,

@@ -91,9 +91,9 @@ def _fine_tuner(
         weighted = replace(wins, weight=wins.weight * weight)
         effects = Effects(basis, weighted, (source - centre) / spread)
         effects.coefficients[:] = 0
-        effects.fit(weighted.weight, logit(on_wins["utility_won"]), tune=True)
-        slopes, intercept = effects.slopes[:-1], effects.slopes[-1]
-        change = effects.table[ids].sum(axis=1) + (target - centre) / spread @ slopes + intercept
+        effects.fit(weighted.weight, logit(on_wins["utility_won"]))
+        table, slopes = effects.unpack(effects.coefficients)
+        change = table[ids].sum(axis=1) + (target - centre) / spread @ slopes[:-1] + slopes[-1]
         rate: Floats = expit(logit(wanted["utility_won"]) + change)
         return rate
 

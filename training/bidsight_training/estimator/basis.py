@@ -31,11 +31,12 @@ class Basis:
         self._log_rows = len(log)
         self.free = np.arange(self.encoder.rows) != PADDING
         """Which rows have a coefficient of their own."""
-        owner = np.zeros(self.encoder.rows, np.intp)
+        self.owner = np.zeros(self.encoder.rows, np.intp)
+        """Each row's feature."""
         curves, curve_groups = [scipy.sparse.csr_array((1, 0))], []
         features = len(self.encoder.features)
         for index, (feature, block) in enumerate(self._blocks()):
-            owner[block] = index
+            self.owner[block] = index
             if feature.kind != "number":
                 curves.append(scipy.sparse.csr_array((feature.size, 0)))
                 continue
@@ -47,7 +48,7 @@ class Basis:
         self.curves = scipy.sparse.csr_array(scipy.sparse.block_diag(curves))
         own = scipy.sparse.eye_array(self.encoder.rows, format="csc")[:, self.free]
         self.matrix = scipy.sparse.csr_array(scipy.sparse.hstack([own, self.curves]))
-        self.groups: Ints = np.concatenate([owner[self.free], np.array(curve_groups, np.intp)])
+        self.groups: Ints = np.append(self.owner[self.free], np.array(curve_groups, np.intp))
         """Coefficients of one group share a prior variance."""
 
     def with_fallbacks(self, table: Floats) -> Floats:
@@ -66,6 +67,11 @@ class Basis:
             if not counts[MISSING]:
                 rows[MISSING] = average
         return table
+
+    def by_feature(self, table: Floats) -> scipy.sparse.csr_array:
+        """Each column of the `table` split into one for every feature, with its rows alone."""
+        blocks = [np.zeros((1, 0)), *(table[block] for _, block in self._blocks())]
+        return scipy.sparse.block_diag([scipy.sparse.csr_array(each) for each in blocks], "csr")
 
     def unknown(self) -> Floats:
         """1 in the rows that stand for a missing or unseen value."""

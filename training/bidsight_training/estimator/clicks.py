@@ -1,50 +1,47 @@
 """The outcome models: the plain one for wins, η(x), and the one that sets the price apart, s(x).
 
-Both are a shrunk additive part plus a shared network for interactions. s also reads the market
-network's summaries. Those were learned from lost auctions too, so they tell dear traffic from cheap
-where the wins hold too few outcomes to learn each category.
+Both are a shrunk additive part plus shared interactions. Both read the market network's summaries.
+Those were learned from lost auctions too, so they tell dear traffic from cheap where the wins hold
+too few outcomes to learn each category. How far that moves the mean rate is the *feature gap*. It
+is part of the correction, so η is moved back to the mean that the wins alone give.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit
 
-from bidsight_models.arrays import Bools, Floats, Ints
+from bidsight_models.arrays import Bools, Floats
 from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.calibration import calibrate
-from bidsight_training.estimator.crosses import cross_columns, find_crosses
+from bidsight_training.estimator.crosses import Crosses, fit_with_cells
 from bidsight_training.estimator.effects import Effects
 from bidsight_training.estimator.evidence import MAX_ERROR, SLOPES, PriceTerm, weigh_evidence
 from bidsight_training.estimator.interactions import InteractionNetwork, fit_interactions
 from bidsight_training.estimator.loop import Run, predict
-from bidsight_training.estimator.prices import SUMMARIES
+from bidsight_training.estimator.prices import LOCATION, LOG_BID, SUPPORT
 from bidsight_training.findings import Bias, HeldOut
+from bidsight_training.matrices import one_hot
 
-_CROSS_UNIT = 1 / 3
-"""A cross stood out, so its prior is three times as wide as that of a summary."""
-_CROSS_ROUNDS = 3
+_BY_FEATURE = [LOCATION, LOG_BID, SUPPORT]
+"""The summaries in which each feature's share gets a slope of its own."""
 _BEYOND_WINS = 20
-"""How much a covariate's prior narrows as all traffic leaves the range that the wins have."""
+"""How much a summary's prior narrows as all traffic leaves the range that the wins have."""
 
 
 class Rows(NamedTuple):
-    """Rows of the log, and their covariates: the market network's summaries, then any crosses."""
+    """Rows of the log, and the market network's summaries of them."""
 
     log: BidLog
-    covariates: Floats
-
-    def crossed(self, crosses: Ints) -> "Rows":
-        """The rows with a covariate for each of these crosses."""
-        columns = cross_columns(self.log.ids, crosses)
-        return Rows(self.log, np.hstack([self.covariates[:, :SUMMARIES], columns]))
+    summaries: Floats
 
 
 @dataclass(frozen=True)
 class LinearPart:
-    """log-odds = Σ table[ids] + covariates · slopes + intercept + gain · interactions(ids)"""
+    """log-odds = Σ table[ids] + summaries · slopes + intercept + gain · interactions(ids)"""
 
     table: Floats
     slopes: Floats
@@ -53,8 +50,8 @@ class LinearPart:
 
     def log_odds(self, rows: Rows) -> Floats:
         """Without the interactions."""
-        summed: Floats = self.table[rows.log.ids].sum(axis=1)
-        return summed + rows.covariates @ self.slopes + self.intercept
+        summed: Floats = one_hot(rows.log) @ self.table
+        return summed + rows.summaries @ self.slopes + self.intercept
 
     def rescaled(self, slope: float, shift: float) -> "LinearPart":
         """The part whose log-odds are `slope` times these, plus `shift`."""
@@ -68,30 +65,66 @@ class OutcomeModels:
 
     won: LinearPart
     base: LinearPart
-    crosses: Ints
+    crosses: Crosses
     interactions: InteractionNetwork | None
     bias: Bias | None
     held_out: HeldOut
 
 
 class _Regression(Effects):
-    """`Effects` with slopes on the standardised covariates."""
+    """`Effects` with slopes on the standardised summaries, and on each feature's share of them."""
 
-    def __init__(self, basis: Basis, wins: Rows, least: Floats | float = 0.1) -> None:
-        self.centre = wins.covariates.mean(axis=0)
-        self.spread = np.full(len(self.centre), _CROSS_UNIT)
-        self.spread[:SUMMARIES] = np.maximum(wins.covariates[:, :SUMMARIES].std(axis=0), least)
-        super().__init__(basis, wins.log, (wins.covariates - self.centre) / self.spread)
+    def __init__(self, basis: Basis, wins: Rows, traffic: Rows, shares: Floats) -> None:
+        inside = traffic.summaries.clip(wins.summaries.min(axis=0), wins.summaries.max(axis=0))
+        least = np.maximum(_BEYOND_WINS * np.abs(traffic.summaries - inside).mean(axis=0), 0.1)
+        self._centre = wins.summaries.mean(axis=0)
+        self._spread = np.maximum(wins.summaries.std(axis=0), least)
+        hints = basis.by_feature((shares / self._spread)[:, _BY_FEATURE])
+        super().__init__(basis, wins.log, self.standardised(wins), hints)
 
-    def part(self) -> LinearPart:
-        slopes = self.slopes[:-1] / self.spread
-        return LinearPart(self.table, slopes, self.slopes[-1] - self.centre @ slopes)
+    def standardised(self, rows: Rows) -> Floats:
+        scores: Floats = (rows.summaries - self._centre) / self._spread
+        return scores
+
+    def part(self, step: Floats | float = 0.0) -> LinearPart:
+        table, slopes = self.unpack(self.coefficients + step)
+        scaled = slopes[:-1] / self._spread
+        return LinearPart(table, scaled, slopes[-1] - self._centre @ scaled)
+
+
+class _MeanRate:
+    """The log of a regression's mean rate over all traffic, as far as its slopes can move it."""
+
+    def __init__(self, regression: _Regression, traffic: Rows, offset: Floats) -> None:
+        self._regression, self._traffic, self._offset = regression, traffic, offset
+        chance, weight = self._chance(regression.part()), traffic.log.weight
+        pull = weight * chance * (1 - chance) / (weight @ chance)
+        covariates = np.append(pull @ regression.standardised(traffic), pull.sum())
+        self._step, self.error = regression.lever(pull @ one_hot(traffic.log), covariates)
+
+    def of(self, part: LinearPart) -> float:
+        return float(np.log(self._traffic.log.weight @ self._chance(part)))
+
+    def moved(self, change: float) -> LinearPart:
+        """The regression with `change` added to it. A step that would go too far is cut short."""
+        part, step = self._regression.part, change * self._step
+        target = self.of(part()) + change
+
+        def beyond(share: float) -> float:
+            return (self.of(part(share * step)) - target) * change
+
+        return part(step * (brentq(beyond, 0, 1, xtol=0.01) if beyond(1) > 0 else 1))
+
+    def _chance(self, part: LinearPart) -> Floats:
+        chance: Floats = expit(part.log_odds(self._traffic) + self._offset)
+        return chance
 
 
 def fit_outcomes(
     wins: Rows,
     held: Bools,
     traffic: Rows,
+    shares: Floats,
     term: PriceTerm | None,
     basis: Basis,
     run: Run,
@@ -100,78 +133,46 @@ def fit_outcomes(
 ) -> OutcomeModels:
     """Fit η and, given the price `term`, s. `timed` says that the `held` wins are the latest.
 
-    Where no bias is found, one model serves as both, so that debiasing changes nothing.
+    `shares` holds each table row's share of the summaries. Where no bias is found, one model
+    serves as both, so that debiasing changes nothing.
     """
     run.report("Outcomes on wins", 0)
     log = wins.log
-    # Held-out wins judge a first fit. The additive part then learns from them too.
+    # Held-out wins judge a first fit. The additive part and the crosses then learn from them too.
     held = held if log.outcome[~held].any() else np.zeros_like(held)
-    inside = traffic.covariates.clip(wins.covariates.min(axis=0), wins.covariates.max(axis=0))
-    least = np.maximum(_BEYOND_WINS * np.abs(traffic.covariates - inside).mean(axis=0), 0.1)
-    regression, crosses = _fit_with_crosses(basis, wins, log.weight * ~held, least)
-    wins, traffic = wins.crossed(crosses), traffic.crossed(crosses)
+    regression = _Regression(basis, wins, traffic, shares)
+    cells = fit_with_cells(regression, basis, log, log.weight * ~held)
     interactions = fit_interactions(log, held, regression.log_odds(), basis, run)
     added = predict(interactions.log_odds, log.ids) if interactions else np.zeros(len(log))
     unseen = regression.log_odds() + added
-    regression.fit(log.weight, added, tune=True)
+    regression.fit(log.weight, added)
+    crosses = Crosses.of(regression, cells)
+    if len(cells):
+        added += crosses.log_odds(log)
+        regression = _Regression(basis, wins, traffic, shares)
+        regression.fit(log.weight, added)
     held_out, shift = calibrate(log, held, unseen, regression.log_odds() + added, timed=timed)
 
     won = base = regression.part()
     bias = None
     if term is not None:
         run.report("Outcomes given the price", 0)
-        crossed = np.arange(SUMMARIES + len(crosses)) >= SUMMARIES
-        plain = _Regression(basis, Rows(log, wins.covariates * crossed))
-        plain.fit(log.weight, added, tune=True)
-        gap, direction = _feature_gap(regression, plain.part(), wins, traffic)
-        gap_error = regression.slope_error(direction)
+        mean = _MeanRate(regression, traffic, crosses.log_odds(traffic.log))
+        gap = mean.of(won) - mean.of(_without_summaries(basis, wins, added))
+        plain = mean.moved(-gap)
         estimate, covariance = regression.fit_term(log.weight, added, term, SLOPES)
         if covariance[0, 0] < MAX_ERROR**2:
-            bias = weigh_evidence(estimate, covariance, term.gamma, gap, gap_error)
-            regression.fit(log.weight, added + term(bias.slopes)[0], tune=True)
-            _move_mean(regression, direction, bias.kept_gap - gap, traffic)
-            base = regression.part()
-            won = plain.part() if bias.found else base
+            bias = weigh_evidence(estimate, covariance, term.gamma, gap, mean.error)
+            won = base = plain
+        if bias and bias.found:
+            regression.fit(log.weight, added + term(bias.slopes)[0])
+            base = mean.moved(bias.kept_gap - gap)
     won, base = (part.rescaled(held_out.slope, shift) for part in (won, base))
     return OutcomeModels(won, base, crosses, interactions, bias, held_out)
 
 
-def _fit_with_crosses(
-    basis: Basis, wins: Rows, weight: Floats, least: Floats
-) -> tuple[_Regression, Ints]:
-    """Fit, add the crosses that the fit misses, and repeat."""
-    crosses = np.zeros((0, 2), np.intp)
-    for rounds_left in reversed(range(_CROSS_ROUNDS)):
-        regression = _Regression(basis, wins.crossed(crosses), least)
-        regression.fit(weight, tune=True)
-        if not rounds_left:
-            break
-        found = find_crosses(wins.log, weight, regression.log_odds(), len(crosses))
-        if not len(found):
-            break
-        crosses = np.vstack([crosses, found])
-    return regression, crosses
-
-
-def _move_mean(regression: _Regression, direction: Floats, change: float, traffic: Rows) -> None:
-    """Add `change` to the log of the mean rate. A step that goes too far is taken back in part."""
-
-    def log_mean() -> float:
-        return float(np.log(traffic.log.weight @ expit(regression.part().log_odds(traffic))))
-
-    before = log_mean()
-    regression.nudge(direction, change)
-    if abs(moved := log_mean() - before) > abs(change):
-        regression.nudge(direction, change * (abs(change / moved) - 1))
-
-
-def _feature_gap(
-    informed: _Regression, plain: LinearPart, wins: Rows, traffic: Rows
-) -> tuple[float, Floats]:
-    """ln of the factor by which the summaries alone move the mean rate, and its gradient."""
-    outcomes = traffic.log.weight * expit(informed.part().log_odds(traffic))
-    gap = np.log(outcomes.sum() / (traffic.log.weight @ expit(plain.log_odds(traffic))))
-    apart = np.average(traffic.covariates, axis=0, weights=outcomes)
-    apart -= np.average(wins.covariates, axis=0, weights=wins.log.weight * wins.log.outcome)
-    apart[SUMMARIES:] = 0
-    return float(gap), apart / informed.spread
+def _without_summaries(basis: Basis, wins: Rows, offset: Floats) -> LinearPart:
+    effects = Effects(basis, wins.log, wins.summaries[:, :0])
+    effects.fit(wins.log.weight, offset)
+    table, (intercept,) = effects.unpack(effects.coefficients)
+    return LinearPart(table, np.zeros(wins.summaries.shape[1]), intercept)

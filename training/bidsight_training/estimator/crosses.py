@@ -1,67 +1,141 @@
-"""Pairs of categories whose outcomes are far from what their separate effects give.
+"""Pairs of features whose outcomes are far from what their separate effects give.
 
-One advertiser may do very well with one audience. A log can show a few such pairs long before it
-has outcomes enough to train a network, so they are searched for directly.
+Each advertiser does well with an audience of its own. A log shows that long before it has outcomes
+enough to train a network, so such pairs are searched for directly. In a pair, each value of one
+feature (a *context*) gets its own effect for each value of the other (a *cell*).
 """
 
+from dataclasses import dataclass
+
 import numpy as np
+from scipy.sparse import csc_array, csr_array, hstack
 from scipy.special import expit, kl_div
 
 from bidsight_models.arrays import Floats, Ints
 from bidsight_training.bidlog import BidLog
-from bidsight_training.estimator.effects import as_sampled
+from bidsight_training.estimator.basis import Basis
+from bidsight_training.estimator.effects import Effects, as_sampled
 from bidsight_training.matrices import one_hot
 
-MAX_CROSSES = 24
+MAX_CONTEXTS = 24
+"""Each one costs the exported model a column and a hidden unit."""
 _CANDIDATES = 400
-_MIN_ROWS = 5
+_ROUNDS, _MAX_NEW_PAIRS = 3, 4
+_LEAST_CURVATURE = 0.1
+_LEAST_CHI_SQUARE = 2.0
+_USUAL_VARIANCES, _OUTLIER_VARIANCE = np.array([[0], [0.1], [0.2], [0.4]]) ** 2, 1.5**2
+_NO_CELLS = np.zeros((0, 2), np.intp)
 
 
-def cross_columns(ids: Ints, crosses: Ints) -> Floats:
-    """`[rows, crosses]`: 1 where a row has both table rows of a pair."""
-    columns = np.ones((len(ids), len(crosses)))
-    for column, pair in zip(columns.T, crosses, strict=True):
-        for member in pair:
-            column *= (ids == member).any(axis=1)
-    return columns
+@dataclass(frozen=True)
+class Crosses:
+    """A request that has the table row `contexts[k]` gains the log-odds Σ table[ids, k]."""
+
+    contexts: Ints
+    table: Floats
+
+    @classmethod
+    def of(cls, effects: Effects, cells: Ints) -> "Crosses":
+        """The contexts that matter most, of the `cells` that `fit_with_cells` added."""
+        table = effects.unpack(effects.coefficients)[0]
+        rows, (context, other) = len(table) - len(cells), cells.T
+        gain = np.bincount(context, effects.chi_squares()[rows:], rows)
+        count = min(MAX_CONTEXTS, np.sum(gain > _LEAST_CHI_SQUARE))
+        kept = np.argsort(-gain, kind="stable")[:count]
+        columns = csc_array((table[rows:], (other, context)), (rows, rows))
+        return cls(kept, columns[:, kept].toarray())
+
+    def log_odds(self, log: BidLog) -> Floats:
+        """What each row of the log gains."""
+        rows = one_hot(log)
+        gained: Floats = rows[:, self.contexts].multiply(rows @ self.table).sum(axis=1)
+        return gained
 
 
-def find_crosses(wins: BidLog, weight: Floats, log_odds: Floats, known: int) -> Ints:
-    """Pairs of table rows, `[pairs, 2]`, to add to the `known` ones: each the best by deviance.
+def fit_with_cells(effects: Effects, basis: Basis, wins: BidLog, weight: Floats) -> Ints:
+    """Fit, add the pairs that the fit misses, and repeat. Returns each cell's two table rows."""
+    effects.fit(weight)
+    cells = _NO_CELLS
+    for _ in range(_ROUNDS):
+        candidates, factors = _weigh_cells(effects, basis, wins, weight)
+        pairs = _choose_pairs(basis, candidates, factors, known=cells)
+        if not pairs:
+            break
+        for pair in pairs:
+            effects.add_cells(_columns(wins, pair))
+        effects.fit(weight)
+        cells = np.vstack([cells, *pairs])
+    return cells
 
-    The first must gain 2 ln(pairs tried), which chance alone seldom gives. A log that has one
-    tends to have more, so the others need less. A row paired with itself is a category that stands
-    out too far for its feature's shrinkage.
-    """
+
+def _weigh_cells(
+    effects: Effects, basis: Basis, wins: BidLog, weight: Floats
+) -> tuple[Ints, Floats]:
+    """The cells of frequent values, and each one's log Bayes factors against having no effect:
+    a row for each of the usual variances, and last for an outlier's."""
     weight, sampling = as_sampled(weight, wins.outcome)
     weight *= weight.sum() / (weight @ weight)
-    table = one_hot(wins)
-    frequency = np.append(0, (weight @ table)[1:])
-    candidates = np.argsort(-frequency, kind="stable")[: min(_CANDIDATES, np.sum(frequency > 0))]
-    members, log_odds = table[:, candidates], log_odds + sampling
+    table, chance = one_hot(wins), expit(effects.log_odds() + sampling)
+    own = (weight * chance * (1 - chance)) @ table * basis.free
+    rows = np.argsort(-own, kind="stable")[: min(_CANDIDATES, np.sum(own > 0))]
+    # The feature with fewer values gives the contexts, so it comes first.
+    feature = basis.owner[rows]
+    rows = rows[np.lexsort((feature, np.bincount(feature)[feature]))]
+    members = table[:, rows]
 
-    def pair_sums(values: Floats, among: Ints) -> Floats:
-        part = members[among]
-        sums: Floats = (part.T @ part.multiply(values[:, None])).toarray()
-        return sums
+    def sums(values: Floats) -> Floats:
+        part = members[values > 0]
+        summed: Floats = (part.T @ part.multiply(values[values > 0, None])).toarray()
+        return summed
 
-    used, hits = np.flatnonzero(weight), np.flatnonzero(weight * wins.outcome)
-    count, observed = pair_sums(weight[used], used), pair_sums(weight[hits], hits)
-    expected = pair_sums(weight[used] * expit(log_odds[used]), used)
-    tried = np.triu(count >= _MIN_ROWS)
-    luck = np.log(tried.sum() + 100)
-    pairs: list[Ints] = []
-    while known + len(pairs) < MAX_CROSSES and tried.any():
-        missed = np.maximum(count - observed, 0), np.maximum(count - expected, 1e-9)
-        deviance = 2 * (kl_div(observed, np.maximum(expected, 1e-9)) + kl_div(*missed)) * tried
-        best = np.unravel_index(deviance.argmax(), deviance.shape)
-        if deviance[best] < luck * (1.4 if known or pairs else 2):
-            break
-        tried[best] = False
-        pairs.append(candidates[list(best)])
-        inside = np.flatnonzero(cross_columns(wins.ids, pairs[-1][None])[:, 0])
-        before = expit(log_odds[inside])
-        odds = (observed[best] + 0.5) / (expected[best] + 0.5)
-        log_odds[inside] += np.log(odds * (missed[1][best] + 0.5) / (missed[0][best] + 0.5))
-        expected += pair_sums(weight[inside] * (expit(log_odds[inside]) - before), inside)
-    return np.array(pairs, np.intp).reshape(-1, 2)
+    count, observed, expected = (sums(weight * each) for each in (1, wins.outcome, chance))
+    curvature = expected * (1 - expected / np.maximum(count, 1e-9))
+    at = np.nonzero(np.triu(curvature > _LEAST_CURVATURE, 1))
+    n, o, e, c = count[at], observed[at], expected[at], curvature[at]
+    # The two values' own effects have taken up part of the cell's. This much is left to show it.
+    a, b = (np.diag(curvature) + 1 / effects.prior_variances()[rows])[np.array(at)]
+    left = c - c * c * (a + b - 2 * c) / (a * b - c * c)
+
+    def log_factor(square: Floats, variance: Floats | float) -> Floats:
+        twice: Floats = square * variance / (1 + variance * left) - np.log1p(variance * left)
+        return twice / 2
+
+    # For a large effect on a few outcomes, the deviance is sound where the square is not.
+    deviance = 2 * (kl_div(o, e) + kl_div(np.maximum(n - o, 0), n - e))
+    usual = log_factor((o - e) ** 2, _USUAL_VARIANCES)
+    return rows[np.transpose(at)], np.vstack([usual, log_factor(deviance * c, _OUTLIER_VARIANCE)])
+
+
+def _choose_pairs(basis: Basis, cells: Ints, factors: Floats, known: Ints) -> list[Ints]:
+    """The cells of each new pair whose Bayes factor is well over the number of pairs tried.
+
+    A pair's cells are taken to share one usual variance, but for about one outlier. A pair far
+    weaker than the best may be its echo, so it waits for the next round.
+    """
+
+    def pair_of(cells: Ints) -> Ints:
+        codes: Ints = np.sort(basis.owner[cells]) @ np.array([len(basis.owner), 1])
+        return codes
+
+    new = ~np.isin(pair_of(cells), pair_of(known))
+    cells, usual, outlier = cells[new], factors[:-1, new], factors[-1, new]
+    _, pair, size = np.unique(pair_of(cells), return_inverse=True, return_counts=True)
+    mixed = np.logaddexp(usual + np.log(size[pair]), outlier) - np.log(size[pair] + 1)
+    totals = np.array([np.bincount(pair, row) for row in mixed])
+    evidence = totals.max(axis=0)
+    least = max(np.log(len(size) + 1) + 1, evidence.max(initial=0) / 3)
+    chosen = []
+    for best in np.argsort(-evidence)[: min(_MAX_NEW_PAIRS, np.sum(evidence > least))]:
+        inside = pair == best
+        _, context = np.unique(cells[inside, 0], return_inverse=True)
+        support = np.bincount(context, mixed[totals[:, best].argmax(), inside])
+        kept = np.isin(context, np.argsort(-support)[:MAX_CONTEXTS])
+        chosen.append(np.unique(cells[inside][kept], axis=0))
+    return chosen
+
+
+def _columns(wins: BidLog, cells: Ints) -> csr_array:
+    """`[wins, cells]`: 1 where a win has both rows of a cell. The `cells` are sorted."""
+    rows, (context, other) = one_hot(wins).tocsc(), cells.T
+    parts = [rows[:, other[context == at]].multiply(rows[:, [at]]) for at in np.unique(context)]
+    return csr_array(hstack(parts))

@@ -135,9 +135,11 @@ def _shrink_together(estimate: Floats, noise: Floats) -> Floats:
     for kappa, gap, correlation, chasing, shunning in _KINDS_OF_BIAS:
         prior = np.outer([kappa, gap], [kappa, gap]) * [[1, correlation], [correlation, 1]]
         gain = prior @ np.linalg.inv(prior + noise)
-        means.append(gain @ estimate)
-        positive = ndtr(means[-1][0] / np.sqrt((gain @ noise)[0, 0]))
-        odds = positive * chasing + (1 - positive) * shunning + 1e-300
+        mean, spread = gain @ estimate, (gain @ noise)[0]
+        z = mean[0] / np.sqrt(spread[0])
+        odds = ndtr(z) * chasing + ndtr(-z) * shunning + 1e-300
+        lean = (chasing - shunning) * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi * spread[0]) / odds
+        means.append(mean + lean * spread)
         log_odds.append(np.log(odds) + _log_density(estimate, prior + noise) - unbiased)
     shrunk: Floats = softmax(log_odds) @ np.array(means) * _trust(float(logsumexp(log_odds)))
     return shrunk

@@ -97,10 +97,13 @@ class Trunk(nn.Module):
         networks += [outcomes.interactions] if outcomes.interactions else []
         tables = [network.embedding.table() for network in networks]
         learned = np.column_stack([*tables, outcomes.won.table, outcomes.base.table])
-        # A cross's column counts how many of its two rows a request has.
-        members = np.zeros((len(learned), len(outcomes.crosses)))
-        np.add.at(members, (outcomes.crosses, np.arange(len(outcomes.crosses))[:, None]), 1)
-        table = np.column_stack([basis.with_fallbacks(learned), basis.unknown(), members])
+        learned, contexts = basis.with_fallbacks(learned), outcomes.crosses.contexts
+        # A context's hidden unit gives its effects plus `room` to its own requests, and else 0.
+        members = outcomes.crosses.table.copy()
+        room = np.abs(members).sum(axis=0)
+        members[contexts, np.arange(len(contexts))] += 2 * room
+        learned[contexts, -2:] -= np.outer(room, [outcomes.won.gain, outcomes.base.gain])
+        table = np.column_stack([learned, basis.unknown(), members])
         self.register_buffer("table", tensor(table))
 
         # The trunk's output, piece by piece. Each piece is the head that gives just that piece.
@@ -116,15 +119,15 @@ class Trunk(nn.Module):
             return output
 
         layers = [through(each.hidden, own) for each, own in zip(networks, embedded, strict=True)]
-        first = np.hstack([*layers, counted - one])
+        first = np.hstack([*layers, counted - room * one])
         self.hidden = Affine(first[: table.shape[1]], first[-1])
         summaries = through(market.summary, embedded[0], hidden[0])
-        added: Floats = 0 * one
+        added: Floats = crossed.sum(axis=1, keepdims=True)
         if network := outcomes.interactions:
-            added = through(network.output, hidden[1] - one * network.hidden.bias.relu().numpy())
+            added += through(network.output, hidden[1] - one * network.hidden.bias.relu().numpy())
 
         def log_odds(part: LinearPart, effects: Floats) -> Floats:
-            slopes = np.hstack([summaries, crossed]) @ part.slopes[:, None]
+            slopes = summaries @ part.slopes[:, None]
             return effects + slopes + part.intercept * one + part.gain * added
 
         self.heads = Heads(

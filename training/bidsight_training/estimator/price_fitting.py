@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bidsight_models.arrays import Bools, Ints
+from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.loop import Descent, Run
@@ -50,12 +50,7 @@ class MarketFitter:
         would give the outcome away, so each win is then read by a network that never saw it.
         """
         reading = network.read(wins)
-        weight, positive = self.log.weight[rows], wins.outcome == 1
-        if positive.all() or len(rows) > _PLENTY_OF_WINS:
-            return reading
-        if abs(np.log(weight[positive].mean() / weight[~positive].mean())) < np.log(
-            _UNEQUAL_WEIGHTS
-        ):
+        if len(rows) > _PLENTY_OF_WINS or not self._weighted_by_outcome(rows):
             return reading
         folds = self.run.random.integers(_FOLDS, size=len(self.log), dtype=np.int8)
         for fold in range(_FOLDS):
@@ -66,3 +61,15 @@ class MarketFitter:
                 reading.summaries[unseen] = part.summaries
                 reading.score[unseen], reading.residual[unseen] = part.score, part.residual
         return reading
+
+    def shares(self, network: MarketNetwork, rows: Ints) -> Floats:
+        """Each table row's share of the summaries, or zeros where that would give away the
+        outcomes of these `rows`."""
+        return network.shares(self.sample.ids) * (not self._weighted_by_outcome(rows))
+
+    def _weighted_by_outcome(self, rows: Ints) -> bool:
+        weight, positive = self.log.weight[rows], self.log.outcome[rows] == 1
+        if positive.all():
+            return False
+        ratio = weight[positive].mean() / weight[~positive].mean()
+        return not 1 / _UNEQUAL_WEIGHTS < ratio < _UNEQUAL_WEIGHTS

@@ -29,6 +29,7 @@ SUMMARIES = 5
 MIN_BID_SPREAD = 0.05
 MAX_STRETCH = 8.0
 _CALIBRATION_PRIOR = 0.05
+_SHARE_ROWS = 10_000
 
 
 class Reading(NamedTuple):
@@ -109,6 +110,15 @@ class MarketNetwork(nn.Module):
         summaries, (score, residual) = table[:, :SUMMARIES], table[:, SUMMARIES:].T
         deviation = residual * (np.exp(summaries[:, LOG_BID_SPREAD]) + MIN_BID_SPREAD)
         return Reading(summaries, score, residual, float(deviation.std()))
+
+    def shares(self, ids: Ints) -> Floats:
+        """`[table rows, SUMMARIES]`: what each row adds to the summaries, on average over `ids`."""
+        some = ids[:: len(ids) // _SHARE_ROWS + 1]
+        active = (predict(self.activations, some)[:, WIDTH:] > 0).mean(axis=0)
+        direct, hidden = np.hsplit(self.summary.weight.numpy(), [WIDTH])
+        slopes = direct + (hidden * active) @ self.hidden.weight.numpy()
+        shares: Floats = self.embedding.table() @ slopes.T
+        return shares
 
     def calibrate(self, held: BidLog) -> Floats:
         """What to add to the location, the log scale and the skew so that held-out rows fit best.

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import logit
 
 from benchmarks.accuracy import peers, statistics
+from benchmarks.accuracy.limit import LIMIT, believed
 from benchmarks.accuracy.tables import judged, print_table
 from bidsight_models.bidding import best_bid
 from bidsight_models.frames import encode_frame
@@ -60,9 +61,10 @@ def run(name: str, seed: int, rows: int, perturb: bool) -> dict:
     rates = methods.predict_rates(scorer, log, ids, random)
     rates[peers.LIGHTGBM] = peers.lightgbm_rates(log, ids, peers.LIGHTGBM_SIMULATED, random)
     best = fresh.profit(fresh.best_bids(simulator.value), simulator.value)
-    for method, rate in rates.items():
-        ours = method == BIDSIGHT
-        bid = scores["best_bid"] if ours else _peer_bids(scorer, ids, rate, simulator)
+    limit = believed(simulator, auctions, fresh)
+    own_bids = {LIMIT: limit.best_bids(simulator.value), BIDSIGHT: scores["best_bid"]}
+    for method, rate in ({LIMIT: limit.rate} | rates).items():
+        bid = own_bids[method] if method in own_bids else _peer_bids(scorer, ids, rate, simulator)
         figures["ratio", method] = rate.mean() / truth.mean()
         figures["excess", method] = np.mean(log_losses(truth, rate) - log_losses(truth, truth))
         figures["profit", method] = fresh.profit(bid, simulator.value) / best
@@ -123,7 +125,7 @@ def _targets(name: str, figures: dict) -> list[str]:
         (0.12, 4, 0.88, 0.05) if name in HARDER else (0.07, 6, 0.93, 0.02)
     )
     lower = 2 if name == "unbiased" else lower
-    gain = figures["excess", peers.LIGHTGBM] / figures["excess", BIDSIGHT]
+    gains = [figures["excess", peers.LIGHTGBM] / figures["excess", m] for m in (BIDSIGHT, LIMIT)]
 
     def near_one(ratio: float) -> str:
         return judged(f"{ratio:.3f}", abs(ratio - 1) <= within)
@@ -132,11 +134,19 @@ def _targets(name: str, figures: dict) -> list[str]:
         WORLDS[name].about + " †" * (name in HARDER),
         near_one(figures["ratio", BIDSIGHT]),
         near_one(figures["weighted"]),
-        judged(f"{gain:.1f}", gain >= lower),
-        judged(f"{figures['profit', BIDSIGHT]:.1%}", figures["profit", BIDSIGHT] >= profit),
+        _at_least(lower, *gains, "{:.1f}".format),
+        _at_least(profit, figures["profit", BIDSIGHT], figures["profit", LIMIT], "{:.1%}".format),
         judged(f"{figures['covered']:.1%}", abs(figures["covered"] - 0.9) <= covers),
         near_one(figures["evaluated"]),
     ]
+
+
+def _at_least(target: float, ours: float, limit: float, shown) -> str:
+    """The verdict and, after a miss, what the Bayes limit reaches."""
+    verdict = judged(shown(ours), ours >= target)
+    if ours >= target:
+        return verdict
+    return f"{verdict} (limit {shown(limit)}{', which misses too' * int(limit < target)})"
 
 
 def _safety(results: dict[str, dict]):

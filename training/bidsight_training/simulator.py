@@ -22,7 +22,7 @@ _WEEK = 7 * 86_400
 _MEDIAN_PRICE = 2.0
 _GUMBEL_SCALE = np.sqrt(6) / np.pi
 # Each category's levels, and the spread of its effects on outcome, log price and log bid.
-_CATEGORIES = {
+CATEGORIES = {
     "publisher": ([f"p-{level}" for level in range(1, 1001)], (0.40, 0.30, 0.26)),
     "region": ([f"r-{level}" for level in range(1, 41)], (0.20, 0.15, 0.18)),
     "creative": ([f"c-{level}" for level in range(1, 21)], (0.30, 0.0, 0.18)),
@@ -40,6 +40,7 @@ class Auctions:
     time: Floats
     bid: Floats
     """What the logging policy bid."""
+    usual_log_bid: Floats
     rival: Floats
     floor: Floats
     outcome: Ints
@@ -72,9 +73,9 @@ class Auctions:
     def best_bids(self, value: float) -> Floats:
         """The bids of a bidder who knows the market's formulas, but not the hidden signal."""
         world, edges = self.world, np.linspace(-4, 6, 121)
-        signals, shares = _signal_levels(world)
+        signals, shares = signal_levels(world)
         noise = (edges - world.rivals_know * signals[:, None]) / np.sqrt(1 - world.rivals_know**2)
-        below = shares[:, None] * _noise_cdf(world, noise)
+        below = shares[:, None] * noise_cdf(world, noise)
         wins = below.sum(axis=0)
         bids = np.maximum(
             np.exp(self.location[:, None] + self.scale[:, None] * edges), self.floor[:, None]
@@ -122,10 +123,11 @@ class Simulator:
     def __init__(self, world: World = WORLDS["informed"], seed: int = 0) -> None:
         self.world = world
         self._random = random = np.random.default_rng(seed)
-        self._effects = {
+        self.effects = {
             name: random.normal(size=(len(levels), 4)) * (*spreads, 0.08)
-            for name, (levels, spreads) in _CATEGORIES.items()
+            for name, (levels, spreads) in CATEGORIES.items()
         }
+        """For each level of a category: its own effects on outcome, price, bid and price spread."""
         self._pairs = random.normal(size=(4, 5, 4)) * (0.12, 0.08, 0, 0)
         # A pilot sets the levels that give the world's outcome rate and win rate.
         self._intercept = self._bid_level = 0.0
@@ -165,6 +167,7 @@ class Simulator:
             features=features,
             time=time,
             bid=np.exp(usual_bid + jitter).round(5),
+            usual_log_bid=usual_bid,
             rival=rival.round(5),
             floor=floor,
             outcome=(random.random(rows) < chance).astype(np.int8),
@@ -177,7 +180,7 @@ class Simulator:
     def _draw_signal(self, rows: int) -> Floats:
         if self.world.signal_share is None:
             return self._random.normal(size=rows)
-        levels, shares = _signal_levels(self.world)
+        levels, shares = signal_levels(self.world)
         return self._random.choice(levels, rows, p=shares)
 
     def _draw_features(self, time: Floats) -> tuple[pl.DataFrame, Floats]:
@@ -185,11 +188,11 @@ class Simulator:
         random, rows = self._random, len(time)
         effects = np.zeros((rows, 4))
         codes, columns = {}, {}
-        for name, (levels, _) in _CATEGORIES.items():
+        for name, (levels, _) in CATEGORIES.items():
             zipf = 1 / np.arange(1, len(levels) + 1) ** 1.1
             codes[name] = random.choice(len(levels), rows, p=zipf / zipf.sum())
             columns[name] = pl.Series(levels).gather(codes[name])
-            effects += self._effects[name][codes[name]]
+            effects += self.effects[name][codes[name]]
         effects += self._pairs[codes["device"], codes["exchange"]]
         hour = (time // 3600 % 24).astype(np.int64)
         viewability = random.beta(4, 2.5, rows).round(3)
@@ -206,7 +209,7 @@ def _mix(signal: Floats, noise: Floats, correlation: float) -> Floats:
     return mixed
 
 
-def _signal_levels(world: World) -> tuple[Floats, Floats]:
+def signal_levels(world: World) -> tuple[Floats, Floats]:
     """The hidden signal's values and their shares: exact if it is on/off, else a quadrature."""
     if (share := world.signal_share) is not None:
         levels = np.array([-share, 1 - share]) / np.sqrt(share * (1 - share))
@@ -215,7 +218,8 @@ def _signal_levels(world: World) -> tuple[Floats, Floats]:
     return levels, weights / weights.sum()
 
 
-def _noise_cdf(world: World, noise: Floats) -> Floats:
+def noise_cdf(world: World, noise: Floats) -> Floats:
+    """The distribution of the part of the log price that the hidden signal leaves open."""
     below: Floats = (
         np.exp(-np.exp(-noise / _GUMBEL_SCALE - np.euler_gamma)) if world.skewed else ndtr(noise)
     )
@@ -224,6 +228,6 @@ def _noise_cdf(world: World, noise: Floats) -> Floats:
 
 def _rate(world: World, log_odds: Floats) -> Floats:
     rate = np.zeros(len(log_odds))
-    for level, share in zip(*_signal_levels(world), strict=True):
+    for level, share in zip(*signal_levels(world), strict=True):
         rate += share * expit(log_odds + world.signal * level)
     return rate

@@ -1,8 +1,8 @@
-"""The HTTP routes. Scoring routes pass their bytes to the engine; see also `protocol.py`."""
+"""The HTTP routes. The busy ones are served from `routes.py`, as `protocol.py` serves them."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
-from time import perf_counter
 from typing import Any
 
 import msgspec
@@ -15,21 +15,18 @@ from bidsight_models.errors import BidsightError
 from bidsight_models.schema import Amount, ScoreBody, ScoreReply
 from bidsight_service import inference
 from bidsight_service.engine import Engine, refuse
-from bidsight_service.formats import OPENRTB, SCORE, Format
-from bidsight_service.heads import Head, admit, check_token
-from bidsight_service.inference import INFER, MODEL_NAME
+from bidsight_service.heads import check_token
+from bidsight_service.inference import MODEL_NAME
 from bidsight_service.learning.events import EventBatch
 from bidsight_service.learning.notices import NOTICE_PARAMETERS
-from bidsight_service.metrics import DURATION, exposition
+from bidsight_service.metrics import exposition
 from bidsight_service.openapi import BODY_REFUSALS, Document, parameter
+from bidsight_service.reports import Accepted
 from bidsight_service.rollout import Rollout
-from bidsight_service.wire import HttpError, Reply, check_size, inflate
+from bidsight_service.routes import INFER_ROUTE, busy_routes
+from bidsight_service.wire import HttpError, Reply, check_size
 
-SCORING_ROUTES = {
-    "/v1/score": SCORE,
-    "/v1/openrtb": OPENRTB,
-    f"/v2/models/{MODEL_NAME}/infer": INFER,
-}
+type Serve = Callable[[Request, str], Awaitable[Response]]
 
 
 class Status(msgspec.Struct):
@@ -39,12 +36,6 @@ class Status(msgspec.Struct):
     model_age: float
     bundle_refused: str | None
     online: dict[str, Any]
-
-
-class Accepted(msgspec.Struct):
-    """How many events Redis now holds."""
-
-    accepted: int
 
 
 def create_app(engine: Engine, rollout: Rollout, stopping: asyncio.Event) -> FastAPI:
@@ -58,16 +49,23 @@ def create_app(engine: Engine, rollout: Rollout, stopping: asyncio.Event) -> Fas
     )
     for kind in (BidsightError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _handle_error)
-    document = Document(app)
-    _add_scoring(app, document, engine)
-    _add_events(app, document, engine)
-    _add_inference(app, document, engine)
+    document, routes = Document(app), busy_routes(engine)
+
+    async def serve(request: Request, route: str) -> Response:
+        submit = routes[route](dict(request.scope["headers"]), request.scope["query_string"])
+        replies: asyncio.Queue[Reply] = asyncio.Queue()
+        submit(await _receive(request, engine.settings.max_body), replies.put_nowait)
+        return _response(await replies.get())
+
+    _add_scoring(app, document, serve)
+    _add_events(app, document, serve)
+    _add_inference(app, document, engine, serve)
     _add_monitoring(app, document, engine, rollout, stopping)
     document.finish()
     return app
 
 
-def _add_scoring(app: FastAPI, document: Document, engine: Engine) -> None:
+def _add_scoring(app: FastAPI, document: Document, serve: Serve) -> None:
     example = {"requests": [{"id": "a1", "features": {"publisher": "p-17"}, "bid": 1.8}]}
     scoring: dict[str, Any] = {"reply": ScoreReply, "refusals": BODY_REFUSALS}
 
@@ -77,7 +75,7 @@ def _add_scoring(app: FastAPI, document: Document, engine: Engine) -> None:
     )
     async def score(request: Request) -> Response:
         """What each impression is worth, what it will cost, and what to bid."""
-        return await _score(request, engine, SCORE)
+        return await serve(request, "POST /v1/score")
 
     @app.post(
         "/v1/openrtb",
@@ -93,23 +91,17 @@ def _add_scoring(app: FastAPI, document: Document, engine: Engine) -> None:
     )
     async def openrtb(request: Request) -> Response:
         """The same for each impression of an OpenRTB 2.5 or 2.6 bid request."""
-        return await _score(request, engine, OPENRTB)
+        return await serve(request, "POST /v1/openrtb")
 
 
-def _add_events(app: FastAPI, document: Document, engine: Engine) -> None:
+def _add_events(app: FastAPI, document: Document, serve: Serve) -> None:
     @app.post(
         "/v1/events",
         **document.operation(body=EventBatch, reply=Accepted, status=202, refusals=BODY_REFUSALS),
     )
     async def events(request: Request) -> Response:
         """Report bids, wins, losses and outcomes for ids that were scored."""
-        head, body = await _receive(request, engine)
-        arrival = perf_counter()
-        if head.compressed:
-            body = inflate(body, engine.settings.max_body)
-        accepted = Accepted(await engine.link.post_events(body))
-        DURATION.labels("events").observe(perf_counter() - arrival)
-        return _json(accepted, 202)
+        return await serve(request, "POST /v1/events")
 
     @app.get(
         "/v1/notice",
@@ -121,13 +113,10 @@ def _add_events(app: FastAPI, document: Document, engine: Engine) -> None:
     )
     async def notice(request: Request) -> Response:
         """One event from an exchange's `burl` or `lurl`. It carries a signature, not the token."""
-        arrival = perf_counter()
-        await engine.link.notice(request.query_params)
-        DURATION.labels("notice").observe(perf_counter() - arrival)
-        return Response(status_code=204)
+        return await serve(request, "GET /v1/notice")
 
 
-def _add_inference(app: FastAPI, document: Document, engine: Engine) -> None:
+def _add_inference(app: FastAPI, document: Document, engine: Engine, serve: Serve) -> None:
     def check_model(request: Request) -> None:
         _check_token(request, engine)
         name, current = request.path_params["name"], engine.model.scorer.version
@@ -154,7 +143,7 @@ def _add_inference(app: FastAPI, document: Document, engine: Engine) -> None:
     async def infer(request: Request) -> Response:
         """`/v1/score` with a tensor for each column."""
         check_model(request)
-        return await _score(request, engine, INFER)
+        return await serve(request, INFER_ROUTE)
 
     name = [parameter("name", f"`{MODEL_NAME}`", place="path") | {"example": MODEL_NAME}]
     lookup = document.operation(refusals=(401, 404), parameters=name)
@@ -209,20 +198,12 @@ def _check_token(request: Request, engine: Engine) -> None:
     check_token(dict(request.scope["headers"]), engine.settings)
 
 
-async def _receive(request: Request, engine: Engine) -> tuple[Head, bytes]:
-    head = admit(dict(request.scope["headers"]), request.scope["query_string"], engine.settings)
+async def _receive(request: Request, limit: int) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        check_size(len(body), engine.settings.max_body)
-    return head, bytes(body)
-
-
-async def _score(request: Request, engine: Engine, form: Format) -> Response:
-    head, body = await _receive(request, engine)
-    replies: asyncio.Queue[Reply] = asyncio.Queue()
-    engine.submit(form, head, body, replies.put_nowait)
-    return _response(await replies.get())
+        check_size(len(body), limit)
+    return bytes(body)
 
 
 async def _handle_error(request: Request, error: Exception) -> Response:

@@ -121,7 +121,7 @@ class Engine:
         self.recorder.add(answers)
 
 
-def refuse(route: str, error: Exception) -> Reply:
+def refuse(route: str, error: BaseException) -> Reply:
     """Count an error, and give its reply."""
     if isinstance(error, HttpError):
         reply = error_reply(error.status, str(error))

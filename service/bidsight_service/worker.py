@@ -21,14 +21,16 @@ import uvicorn
 import uvloop
 
 from bidsight_models.errors import BundleError
-from bidsight_service.app import SCORING_ROUTES, create_app
+from bidsight_service.app import create_app
+from bidsight_service.direct import DirectProtocol, make_planner
 from bidsight_service.engine import Engine
 from bidsight_service.learning.link import Link
 from bidsight_service.logs import configure_logging
 from bidsight_service.metrics import note_worker_start
 from bidsight_service.model import Model
-from bidsight_service.protocol import DirectProtocol, GuardedProtocol, make_planner
+from bidsight_service.protocol import GuardedProtocol
 from bidsight_service.rollout import Rollout
+from bidsight_service.routes import busy_routes
 from bidsight_service.settings import Settings
 from bidsight_service.watcher import BundleWatcher
 
@@ -72,7 +74,9 @@ async def _serve(
     stopping = asyncio.Event()
     protocol: Any = partial(GuardedProtocol, settings)
     if settings.transport == "direct":
-        protocol = partial(DirectProtocol, engine, make_planner(SCORING_ROUTES, settings))
+        protocol = partial(
+            DirectProtocol, settings, make_planner(busy_routes(engine), settings.max_body)
+        )
     config = uvicorn.Config(
         create_app(engine, rollout, stopping),
         http=protocol,

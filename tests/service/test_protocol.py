@@ -3,10 +3,13 @@
 import gzip
 import socket
 import threading
+from contextlib import contextmanager
 
 import pytest
 
+from bidsight_service.learning.notices import sign
 from tests.service.harness import serve, wait_for
+from tests.service.learning.parts import redis_of
 from tests.service.sockets import Connection, body_for, head, post
 
 TOKEN = "Authorization: Bearer sesame"
@@ -18,7 +21,7 @@ MAX_BODY = 300_000
 def service(request, bundle_path):
     limits = ["--max-body", MAX_BODY, "--read-timeout", "2s", "--idle-timeout", "3s"]
     env = {"BIDSIGHT_TRANSPORT": request.param, "BIDSIGHT_TOKEN": "sesame"}
-    with serve(bundle_path, *limits, env=env, learning=False) as running:
+    with serve(bundle_path, *limits, "--no-learner", env=env) as running:
         running.client.headers["Connection"] = "close"
         yield running
 
@@ -31,6 +34,24 @@ def connection(service):
 
 def score(*ids):
     return post(body_for(*ids), TOKEN)
+
+
+def notice(signature=None):
+    query = f"id=a%2F1&type=win&sig={signature or sign('sesame', 'win', 'a/1')}"
+    return f"GET /v1/notice?{query} HTTP/1.1\r\nHost: test\r\n\r\n".encode()
+
+
+def events(*lines, type="win"):
+    return post(b'{"events": [{"id": 1, "type": "%b"}]}' % type.encode(), *lines, path="/v1/events")
+
+
+@contextmanager
+def stalled(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 def chunked(*chunks):
@@ -54,6 +75,9 @@ def test_a_connection_outlives_refusals_and_other_routes(connection):
         (post(body_for("a"), TOKEN, "Padding: " + "x" * 8000), 200),
         (post(body_for("a"), TOKEN, path="/v1/scores"), 404),
         (b"GET /v1/score HTTP/1.1\r\nHost: test\r\n\r\n", 405),
+        (events(), 401),
+        (events(TOKEN, type="click"), 400),
+        (notice("0" * 32), 403),
         (score("a"), 200),
     ]:
         connection.send(request)
@@ -73,6 +97,26 @@ def test_pipelined_replies_keep_their_order_however_the_bytes_are_cut(connection
         assert connection.ids() + connection.ids() == [0, 1]
         assert connection.reply().status == 400
         assert connection.ids() + connection.ids() + connection.ids() == [2, 3, 4]
+
+
+def test_nothing_overtakes_an_event_that_waits_for_redis(service, connection):
+    with stalled(redis_of(service)):
+        for request in (notice(), score(0), events(TOKEN), score(1)):
+            connection.send(request)
+            service.client.get("/healthz")  # By now the server has read it.
+    reply = connection.reply()
+    assert (reply.status, reply.json, reply.headers["content-length"]) == (204, None, None)
+    assert connection.ids() == [0]
+    assert connection.reply().json == {"accepted": 1}
+    assert connection.ids() == [1]
+
+
+def test_an_event_is_refused_if_redis_stays_silent(service, connection):
+    with stalled(redis_of(service)):
+        connection.send(events(TOKEN))
+        reply = connection.reply()
+    assert (reply.status, reply.headers["retry-after"]) == (503, "1")
+    wait_for(lambda: connection.send(events(TOKEN)) or connection.reply().status == 202)
 
 
 def test_a_body_that_looks_like_a_request_stays_a_body(service, connection):

@@ -4,11 +4,10 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-import msgspec
 from prometheus_client import Metric
 
 from bidsight_models.errors import ServiceError
@@ -16,14 +15,13 @@ from bidsight_models.schema import ScoreRequest
 from bidsight_models.scorer import Scorer
 from bidsight_service.learning import status
 from bidsight_service.learning.entries import Decision, Layout
-from bidsight_service.learning.events import MAX_EVENTS, Event, EventBatch
+from bidsight_service.learning.events import Event
 from bidsight_service.learning.needs import FULL, NO_LEARNER, why_off
-from bidsight_service.learning.notices import read_notice
 from bidsight_service.learning.outbox import Outbox
 from bidsight_service.learning.progress import Published, model_name
 from bidsight_service.learning.store import FAILURES, TIMEOUT, Report, Store
 from bidsight_service.settings import Settings
-from bidsight_service.wire import HttpError, check_size, decode
+from bidsight_service.wire import HttpError
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +31,11 @@ FULL_FOR = 10
 LEARNER_START = 30
 """Seconds in which the service's own learner may be starting, or any may be changing models."""
 
-_batches = msgspec.json.Decoder(EventBatch)
-
 
 class Link:
     """Use it as an async context manager. Nothing here makes scoring wait for Redis."""
 
     def __init__(self, settings: Settings, scorer: Scorer) -> None:
-        self._token = settings.token.get_secret_value() if settings.token else None
         self._store = Store(settings)
         self._why_off = why_off(settings)
         self._scorer = scorer
@@ -88,16 +83,12 @@ class Link:
         self._model_due = time.monotonic() + LEARNER_START
         self._apply()
 
-    async def post_events(self, body: bytes) -> int:
-        """Store the events of a JSON body, and return how many there were."""
-        events = decode(body, _batches).events
-        check_size(len(events), MAX_EVENTS, "events", "events")
-        await self._send(events)
-        return len(events)
-
-    async def notice(self, query: Mapping[str, str]) -> None:
-        """Store the event that an exchange's notice stands for."""
-        await self._send([read_notice(query, self._scorer.manifest.currency, self._token)])
+    def send(self, events: Sequence[Event]) -> asyncio.Future[Any]:
+        """Done once Redis has the events. Any failure is an `HttpError` that asks for a retry."""
+        if not self._outboxes:
+            raise HttpError(503, self._why_off)
+        writes = [outbox.send(part) for outbox, part in self._by_shard(events)]
+        return writes[0] if len(writes) == 1 else asyncio.gather(*writes)
 
     async def status(self) -> dict[str, Any]:
         """The `online` part of `/v1/status`."""
@@ -114,11 +105,6 @@ class Link:
     async def metrics(self) -> list[Metric]:
         """The learning metrics, or none where learning is off."""
         return list(status.metrics(await self.status())) if self._outboxes else []
-
-    async def _send(self, events: Sequence[Event]) -> None:
-        if not self._outboxes:
-            raise HttpError(503, self._why_off)
-        await asyncio.gather(*(outbox.send(part) for outbox, part in self._by_shard(events)))
 
     def _by_shard[T: (Decision, Event)](
         self, items: Sequence[T]

@@ -31,6 +31,7 @@ DECISIONS_SHARE, EVENTS_SHARE = 0.75, 0.95
 MAX_WAITING_EVENTS = 10 * MAX_EVENTS
 FLUSH_INTERVAL = 0.05
 RETRY_INTERVAL = 0.2
+_TOO_SLOW = "Redis is too slow"
 _ENTRIES_AT_ONCE = 64
 _ENCODED_TOGETHER = 16
 _GATHER = 0.002  # Seconds between writes, in which notices that come one by one share an entry.
@@ -62,7 +63,7 @@ class Outbox:
         self._packed: deque[Packed] = deque()
         self._room = BUFFER_BYTES // store.shards
         self._events: list[Event] = []
-        self._written: asyncio.Future[str | None] | None = None
+        self._written: asyncio.Future[None] | None = None
         self._wake = asyncio.Event()
         self._quiet_until = 0.0
 
@@ -77,17 +78,19 @@ class Outbox:
         self._encode()
         self._close_entry()
 
-    async def send(self, events: Sequence[Event]) -> None:
-        """Return once Redis has the events, or raise the `HttpError` that asks for a retry."""
-        trouble: str | None = "Redis is too slow"
-        if len(self._events) + len(events) <= MAX_WAITING_EVENTS:
-            self._events += events
-            self._written = self._written or asyncio.get_running_loop().create_future()
+    def send(self, events: Sequence[Event]) -> asyncio.Future[None]:
+        """The write that the events will share. It is done or has failed within `TIMEOUT`."""
+        loop = asyncio.get_running_loop()
+        if len(self._events) + len(events) > MAX_WAITING_EVENTS:
+            _finish(refused := loop.create_future(), _TOO_SLOW)
+            return refused
+        self._events += events
+        if self._written is None or self._written.done():
+            self._written = loop.create_future()
+            timer = loop.call_later(TIMEOUT, _finish, self._written, _TOO_SLOW)
+            self._written.add_done_callback(lambda _: timer.cancel())
             self._wake.set()
-            for written in (await asyncio.wait([self._written], timeout=TIMEOUT))[0]:
-                trouble = written.result()
-        if trouble:
-            raise HttpError(503, f"events: {trouble}. Send them again: duplicates are harmless")
+        return self._written
 
     async def run(self) -> None:
         """Write until cancelled."""
@@ -116,7 +119,7 @@ class Outbox:
             return False
         finally:
             if written:
-                written.set_result(trouble)
+                _finish(written, trouble)
         return True
 
     def _encode(self) -> None:
@@ -159,3 +162,13 @@ class Outbox:
         if time.monotonic() > self._quiet_until:
             self._quiet_until = time.monotonic() + 60
             logger.warning("Decisions are going unlogged and unlearned: %s", _REASONS[reason])
+
+
+def _finish(write: asyncio.Future[None], trouble: str | None) -> None:
+    if write.done():
+        return
+    if trouble:
+        advice = "Send them again: duplicates are harmless"
+        write.set_exception(HttpError(503, f"events: {trouble}. {advice}"))
+    else:
+        write.set_result(None)

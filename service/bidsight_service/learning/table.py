@@ -21,7 +21,7 @@ class Table:
         blank = {"key": np.int64(0), "older": np.int64(0), **blank}
         columns = [(name, value.dtype) for name, value in blank.items()]
         self._blank = np.array(tuple(blank.values()), np.dtype(columns, align=True))
-        self._rows: NDArray[np.void] = np.empty(1024, self._blank.dtype)
+        self._rows: NDArray[Any] = np.empty(1024, self._blank.dtype)
         self._newest = np.full(capacity // 4 + 1, -1)
         self._base = self.first = self.end = 0
 

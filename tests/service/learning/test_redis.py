@@ -7,7 +7,6 @@ import subprocess
 import time
 from contextlib import ExitStack, asynccontextmanager
 
-import msgspec
 import pytest
 from prometheus_client import REGISTRY
 
@@ -15,6 +14,7 @@ from bidsight_models.errors import InputError
 from bidsight_models.schema import parse_requests
 from bidsight_models.scorer import Scorer
 from bidsight_service.learning import outbox, store
+from bidsight_service.learning.events import Event
 from bidsight_service.learning.learner import Learner
 from bidsight_service.learning.link import Link
 from bidsight_service.settings import Settings
@@ -44,9 +44,8 @@ class Replica(Link):
 
     async def win(self, ids, type="win"):
         """The status of the reply."""
-        body = msgspec.json.encode({"events": [{"id": id, "type": type} for id in ids]})
         try:
-            await self.post_events(body)
+            await self.send([Event(id, type) for id in ids])
         except HttpError as error:
             return error.status
         return 202

@@ -8,7 +8,8 @@ the constant. Drift is a jump, where a few columns move far, or diffuse, where a
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtrs
+from scipy.linalg.blas import dtrsm
+from scipy.linalg.lapack import dpotrf
 
 from bidsight_models.arrays import Bools, Floats, Ints
 
@@ -27,7 +28,7 @@ class Prior(NamedTuple):
     doubt: Floats
     """The variance of each coefficient if nothing has drifted."""
     jump_odds: Floats
-    diffuse_odds: float
+    diffuse_odds: Floats | float
     narrow: Bools
     """The segments that leave out much of the traffic."""
     spread: Floats | float = DIFFUSE_VARIANCE
@@ -41,6 +42,16 @@ def explain(gram: Floats, slope: Floats, prior: Prior) -> tuple[Bools, bool]:
     odds, jumped = _best_jumps(gram, slope, prior.doubt, prior)
     diffuse_odds, beside = _best_jumps(gram, slope, prior.doubt + prior.spread, prior)
     return (beside, True) if diffuse_odds + prior.diffuse_odds > odds else (jumped, False)
+
+
+def rough_odds(slope: Floats, information: Floats, prior: Prior) -> tuple[Floats, Floats]:
+    """The odds of a jump in each column, and of diffuse drift, for any number of cases at once.
+
+    Columns overlap, and these odds ignore it, so they only say where `explain` is worth its cost.
+    """
+    jumps = log_bayes_factor(slope, information, prior.doubt)
+    small_moves = log_bayes_factor(slope, information, prior.doubt, DIFFUSE_VARIANCE)
+    return jumps + prior.jump_odds, small_moves[..., 1:].sum(axis=-1) + prior.diffuse_odds
 
 
 def log_bayes_factor(
@@ -76,12 +87,12 @@ def allow_for(
     Returns the `gram` and `slope` that are left, and the log Bayes factor of that move, less half
     the log-determinant of its precision.
     """
-    rows = gram[columns]
-    root, _ = dpotrf(rows[:, columns] + precision, lower=True)
-    lost, _ = dtrtrs(root, rows, lower=True)
-    explained, _ = dtrtrs(root, slope[columns], lower=True)
+    rows = np.column_stack([gram[columns], slope[columns]]).astype(np.float64, copy=False)
+    root, _ = dpotrf(np.add(gram[columns][:, columns], precision, dtype=np.float64), lower=True)
+    solved = dtrsm(1.0, root, rows.T, side=1, lower=1, trans_a=1, overwrite_b=1)
+    lost, explained = solved[:-1], solved[-1]
     evidence = float(explained @ explained / 2 - np.log(root.diagonal()).sum())
-    return gram - lost.T @ lost, slope - explained @ lost, evidence
+    return gram - lost @ lost.T, slope - lost @ explained, evidence
 
 
 def _best_jumps(gram: Floats, slope: Floats, doubt: Floats, prior: Prior) -> tuple[float, Bools]:
@@ -104,4 +115,4 @@ def _best_jumps(gram: Floats, slope: Floats, doubt: Floats, prior: Prior) -> tup
             jumped[best] = entering
             total += odds[best] if entering else -odds[best]
             odds = log_bayes_factor(*given(gram, slope, jumped)) + prior.jump_odds
-    return total + (prior.stay * jumped).sum() - np.log(doubt).sum() / 2, jumped
+    return float(total + (prior.stay * jumped).sum() - np.log(doubt).sum() / 2), jumped

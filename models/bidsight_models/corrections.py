@@ -1,6 +1,5 @@
 """The online correction as the scorer applies it: two shifts for each segment that has moved."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from math import log
 
@@ -39,9 +38,6 @@ class Correction(msgspec.Struct, frozen=True, dict=True):
         pairs = np.zeros(2 * len(self.segments) + 1, np.complex128)
         pairs[1::2] = [complex(*segment[2:]) for segment in self.segments]
         reach = np.abs(pairs).sum() + abs(everywhere := complex(*self.everywhere))
-        return edges_of([segment[:2] for segment in self.segments]), pairs, everywhere, reach
-
-
-def edges_of(ranges: Sequence[tuple[int, int]]) -> Ints:
-    """Sorted edges of disjoint ranges: `searchsorted(id, "right")` is `2k + 1` inside range k."""
-    return np.array(ranges, np.int32).ravel()
+        # `edges.searchsorted(id, "right")` is 2k + 1 inside segment k, and even outside all.
+        edges = np.array([segment[:2] for segment in self.segments], np.int32).ravel()
+        return edges, pairs, everywhere, reach

@@ -1,13 +1,16 @@
 """Decides which coefficients the evidence supports, and how much of them to serve."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
 import numpy as np
 
 from bidsight_models import causes
-from bidsight_models.arrays import Bools, Floats
+from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_models.causes import DIFFUSE_VARIANCE, JUMP_VARIANCE, Prior
+from bidsight_models.manifest import Segment
+from bidsight_models.novelty import unseen_segments
 from bidsight_models.predictor import CovarianceFit
 
 DRIFT_ODDS = 0.003
@@ -20,7 +23,11 @@ _NARROW = 2 / 3
 _MAX_ERROR = 0.12
 """However small the bundle's log was, a large move is drift."""
 _STRANGE_SPREAD = 0.1**2
-_STRANGE_ODDS = 1 / 3
+_STRANGE_ODDS = 2.0
+"""In strange traffic the bundle is likelier wrong than right."""
+_FAR_OFF = -2.0
+"""With rough log-odds below this, the exact ones are not worked out."""
+_ROUNDS = 3
 _OVERSHOOT, _CAUTION = log(1.2), 2.0
 """A jump is held back until it would take this many standard errors to overshoot by 20%."""
 _MANY_ROWS = 1e9
@@ -54,23 +61,28 @@ class Tolerance:
     narrow: Bools
     unseen: Bools
     """Whether it holds values that the log never had, nor any like them."""
+    features: Ints
+    """The number of its feature, or 0 where it shares a variance with no other column."""
     usual_shift: float
     """The constant that the training log shows. A bidder's own may be anywhere from 0 to this."""
 
     @classmethod
     def of(
-        cls, shares: Floats, unseen: Bools, information: float, misfit: float, usual: float
-    ) -> "Tolerance":
-        """For segments with these shares of a log that held this much information in all.
+        cls, segments: Sequence[Segment], information: float, misfit: float, usual: float
+    ) -> Tolerance:
+        """For the segments of a log that held this much information in all.
 
         Large segments get more of the odds, because missing their drift costs more.
         """
+        shares, unseen = np.array([each.share for each in segments]), unseen_segments(segments)
+        _, features = np.unique([each.feature for each in segments], return_inverse=True)
         stakes = np.where(unseen, 1, (shares + _SMALLEST_STAKE) / (shares + _SMALLEST_STAKE).sum())
         return cls(
             error=np.sqrt(misfit**2 + 1 / (1 + information * np.append(1, shares))),
             stakes=np.log(np.append(1, stakes)),
             narrow=np.append(False, ~unseen & (shares < _NARROW)),
             unseen=np.append(False, unseen),
+            features=np.append(0, np.where(unseen, 0, 1 + features)),
             usual_shift=usual,
         )
 
@@ -89,30 +101,47 @@ class Tolerance:
 def estimate(
     fit: CovarianceFit, previous: Estimate, tolerance: Tolerance, strange: bool
 ) -> Estimate:
-    """Refit the columns that have drifted. All others are exactly 0.
-
-    Where the traffic is `strange` the bundle only guesses, so it is as likely wrong as right.
-    """
+    """Refit the columns that have drifted. All others are exactly 0."""
     doubt = np.minimum(tolerance.error, _MAX_ERROR) ** 2
     odds = tolerance.stakes + log(DRIFT_ODDS)
     stay = _STAY * previous.jumps
     spread = tolerance.strange_spread() if strange else DIFFUSE_VARIANCE
-    diffuse_odds = log(_STRANGE_ODDS if strange else DRIFT_ODDS) + _STAY * previous.diffuse
+    diffuse_odds = log(_STRANGE_ODDS) if strange else log(DRIFT_ODDS) + _STAY * previous.diffuse
     # A usual shift is always fitted, or a large segment would be blamed for it.
     usual = abs(tolerance.usual_shift) > tolerance.error[0]
     jump_odds = np.append(_CERTAIN, odds[1:]) if usual else odds
-    prior = Prior(doubt, jump_odds, min(diffuse_odds, 0), tolerance.narrow, spread, stay)
+    prior = Prior(doubt, jump_odds, diffuse_odds, tolerance.narrow, spread, stay)
+    if not (strange or usual or previous.working.any()):
+        rough = causes.rough_odds(fit.moment, np.abs(fit.gram.diagonal()), prior)
+        if np.append(*rough).max() < _FAR_OFF:
+            return previous
     jumped, diffuse = causes.explain(fit.gram, fit.moment, prior)
 
-    variances = np.where(jumped, JUMP_VARIANCE, diffuse * spread)
+    variances = np.where(jumped, JUMP_VARIANCE, diffuse * (spread + doubt))
+    if diffuse:
+        variances = _by_feature(fit, variances, np.where(jumped, 0, tolerance.features))
     working = _refit(fit, variances)
     _, information = causes.given(fit.gram, fit.moment, jumped)
     if usual:
         slope = tolerance.beyond_usual(working) * information
         jumped[0] = (causes.log_bayes_factor(slope, information, doubt) + odds + stay)[0] > 0
     held_back = np.maximum(_CAUTION - _OVERSHOOT * np.sqrt(information + 1 / JUMP_VARIANCE), 0)
-    served = tolerance.beyond_usual(_refit(fit, variances, jumped * held_back))
-    return Estimate(working, np.where(jumped | diffuse, served, 0.0), diffuse)
+    served = _refit(fit, variances, jumped * held_back) if held_back[jumped].any() else working
+    return Estimate(working, np.where(jumped | diffuse, tolerance.beyond_usual(served), 0), diffuse)
+
+
+def _by_feature(fit: CovarianceFit, variances: Floats, features: Ints) -> Floats:
+    """Scale each feature's variances to how far its segments have moved. Feature 0 keeps its own.
+
+    This is MacKay's update for empirical Bayes, in which the prior counts as one known segment.
+    """
+    scaled = variances
+    for _ in range(_ROUNDS):
+        covariance = np.linalg.inv(fit.gram + np.diag(1 / scaled))
+        moves = np.bincount(features, (covariance @ fit.moment) ** 2 / variances)
+        known = np.bincount(features, 1 - covariance.diagonal() / scaled)
+        scaled = variances * np.where(features, ((moves + 1) / (known + 1))[features], 1)
+    return scaled
 
 
 def _refit(whole: CovarianceFit, variances: Floats, penalties: Floats | None = None) -> Floats:

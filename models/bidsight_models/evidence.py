@@ -64,7 +64,9 @@ def expected_outcomes(market: Market, wins: Auctions) -> Floats:
     """P(outcome) of each win at its own price, or below its bid. NaN where it has neither."""
     rival, exact = wins.rival_when_won()
     known = np.nan_to_num(rival, nan=1.0)
-    rate = np.where(exact, market.outcome_at_price(known), market.outcome_below(known))
+    rate = market.outcome_at_price(known)
+    if not exact.all():
+        rate = np.where(exact, rate, market.outcome_below(known))
     return np.where(rival > 0, rate, np.nan)
 
 

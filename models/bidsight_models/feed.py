@@ -58,8 +58,8 @@ class Feed:
         """Take in the next rows."""
         before = self._before(evidence.happened)
         missed = self.missed + np.abs(before - evidence.chance).cumsum()
-        signs = missed[evidence.happened != before]
-        gaps = np.diff(signs, prepend=0, append=missed[-1])
+        ends = np.concatenate([[0], missed[evidence.happened != before], missed[-1:]])
+        gaps = ends[1:] - ends[:-1]
         self.missed, self.last = float(gaps[-1]), bool(evidence.happened[-1])
         self.spoiled |= bool(gaps.max() > self.patience)
 

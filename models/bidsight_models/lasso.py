@@ -80,7 +80,9 @@ def _descend(gram: Floats, moment: Floats, square: float, penalties: Floats, the
         slope, residual = _slope_and_residual(block, moment[active], square, now)
         pull = np.copysign(penalties[active], now)
         block.ravel()[:: active.size + 1] *= 1 + _JITTER
-        _, solution, failed = dposv(block.T, np.array([slope, pull]).T, lower=True)
+        _, solution, failed = dposv(
+            np.asarray(block.T, np.float64), np.array([slope, pull]).T, lower=True
+        )
         if failed:
             return
         to_least_squares, to_origin = solution.T

@@ -7,7 +7,7 @@ import numpy as np
 
 from bidsight_models import causes
 from bidsight_models.arrays import Floats
-from bidsight_models.causes import DIFFUSE_VARIANCE, JUMP_VARIANCE, Prior
+from bidsight_models.causes import JUMP_VARIANCE, Prior
 from bidsight_models.drift import DRIFT_ODDS, Estimate, Tolerance
 from bidsight_models.predictor import CovarianceFit
 
@@ -37,6 +37,8 @@ class Memory:
     """The oldest span comes first. They grow with age, but the likeliest date stays a border."""
 
     spans: list[Span]
+    calm: float = 0.0
+    """The ticks since the last change, or since the start."""
 
     @classmethod
     def merged(cls, shards: Sequence["Memory"]) -> "Memory":
@@ -54,34 +56,38 @@ class Memory:
 
     def add(self, step: CovarianceFit, ticks: float) -> None:
         """Take in the newest evidence."""
+        self.spans.append(Span(step, ticks))
+        self.calm += ticks
+
+    def fade(self, ticks: float) -> None:
+        """Weight all evidence down for so many ticks."""
         for span in self.spans:
             span.fit.forget(0.5 ** (ticks / HALF_LIFE))
-        self.spans.append(Span(step, ticks))
 
-    def review(self, estimate: Estimate, tolerance: Tolerance) -> None:
-        """Test every border for a change, and set aside older evidence on what has moved."""
+    def review(self, estimate: Estimate, tolerance: Tolerance) -> bool:
+        """Whether a border shows a change. If so, older evidence on what moved is set aside."""
         slope, information, doubt = self._surprises(estimate.working, tolerance.error)
         ages = _before_and_after([span.ticks for span in self.spans])[1]
         known = [span.follows_change for span in self.spans[1:]]
         odds = np.log(np.where(known, DRIFT_ODDS, np.minimum(_HAZARD * ages, DRIFT_ODDS)))
         jump_odds = odds[:, None] + np.where(estimate.jumps, 0, tolerance.stakes)
-        jumps = causes.log_bayes_factor(slope, information, doubt) + jump_odds
-        # Columns overlap, so this sum only says where the exact test is worth its cost.
-        small_moves = causes.log_bayes_factor(slope, information, doubt, DIFFUSE_VARIANCE)
+        priors = Prior(doubt, jump_odds, odds, tolerance.narrow)
+        jumps, spread = causes.rough_odds(slope, information, priors)
         best = jumps.max(axis=1)
         if best.max() <= 0:
-            best = np.maximum(best, small_moves[:, 1:].sum(axis=1) + odds)
-        border = int(best.argmax())
+            best = np.maximum(best, spread)
+        border, changed = int(best.argmax()), False
         if best[border] > 0:
             prior = Prior(doubt[border], jump_odds[border], odds[border], tolerance.narrow)
             gram = self.total(slice(border + 1, None)).gram
             jumped, diffuse = causes.explain(gram, slope[border], prior)
-            if jumped.any() or diffuse:
+            if changed := bool(jumped.any()) or diffuse:
                 jumped |= jumped.any() & (jumps[border] > best[border] - _RUNNER_UP)
                 self.cut(border + 1, np.where(jumped, JUMP_VARIANCE, diffuse * _LOOSENED))
                 ages, border = ages[border:], 0
         if len(self.spans) > _SPANS:
             self._join_two(ages, border)
+        return changed
 
     def cut(self, place: int, variances: Floats) -> None:
         """Allow for a move of these variances just before the span at `place`.
@@ -93,12 +99,16 @@ class Memory:
         past.gram, past.moment, _ = causes.allow_for(past.gram, past.moment, moved, precision)
         self.spans[:place] = [Span(past, sum(span.ticks for span in self.spans[:place]))]
         self.spans[1].follows_change = True
+        self.calm = sum(span.ticks for span in self.spans[1:])
 
     def _surprises(self, theta: Floats, error: Floats) -> tuple[Floats, Floats, Floats]:
         """By border and column: slope, information and doubt of what follows, given the past."""
         fits = [span.fit for span in self.spans]
-        past_slope, slope = _before_and_after([fit.moment - fit.gram @ theta for fit in fits])
-        known, information = _before_and_after([fit.gram.diagonal().clip(0) for fit in fits])
+        slopes = np.array([fit.moment for fit in fits])
+        if theta.any():
+            slopes -= [theta.dot(fit.gram) for fit in fits]
+        past_slope, slope = _before_and_after(slopes)
+        known, information = _before_and_after(np.abs([fit.gram.diagonal() for fit in fits]))
         doubt = 1 / (known + np.where(theta, 0, error**-2) + 1 / JUMP_VARIANCE)
         return slope - information * doubt * past_slope, information, doubt + _WOBBLE**2
 
@@ -113,7 +123,7 @@ class Memory:
         self.spans[border].ticks += later.ticks
 
 
-def _before_and_after(values: Sequence[Floats] | Sequence[float]) -> tuple[Floats, Floats]:
+def _before_and_after(values: Floats | Sequence[float]) -> tuple[Floats, Floats]:
     """The sums over the spans on either side of each border."""
     sums = np.cumsum(values, axis=0)
     return sums[:-1], sums[-1] - sums[:-1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from bidsight_models import checkpoint, tracker
 from bidsight_models.arrays import Bools, Floats, Ints
-from bidsight_models.corrections import BOUND, Correction, edges_of
+from bidsight_models.corrections import BOUND, Correction
 from bidsight_models.drift import Tolerance
 from bidsight_models.evidence import (
     Auctions,
@@ -18,7 +18,6 @@ from bidsight_models.evidence import (
     price_evidence,
 )
 from bidsight_models.feed import Feed, Quota
-from bidsight_models.manifest import RARE_LABEL, UNSEEN_LABEL, Segment
 from bidsight_models.scorer import Scorer
 from bidsight_models.tracker import Tracker
 
@@ -39,17 +38,16 @@ class OnlineModel:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
         manifest = scorer.manifest
-        self._segments = manifest.segments
-        self._edges = edges_of([(segment.start, segment.stop) for segment in self._segments])
-        shares, wins = np.array([segment.share for segment in self._segments]), manifest.wins
+        self._segments = segments = manifest.segments
+        self._column_of_id = np.zeros(scorer.encoder.rows, np.int16)
+        for column, segment in enumerate(segments, 1):
+            self._column_of_id[segment.start : segment.stop] = column
         usual_odds, usual_price = manifest.usual_shift
-        unseen, outcomes = _truly_unseen(self._segments), wins * manifest.outcome_rate
-        self._outcome_tolerance = Tolerance.of(
-            shares, unseen, outcomes, _OUTCOME_MISFIT, usual_odds
-        )
-        self._price_tolerance = Tolerance.of(shares, unseen, wins, _PRICE_MISFIT, usual_price)
-        self._outcomes = Tracker.start(1 + len(shares), Feed(_OUTCOME_PATIENCE))
-        self._prices = Tracker.start(1 + len(shares), Feed(_PRICE_PATIENCE, two_sided=True))
+        wins, outcomes = manifest.wins, manifest.wins * manifest.outcome_rate
+        self._outcome_tolerance = Tolerance.of(segments, outcomes, _OUTCOME_MISFIT, usual_odds)
+        self._price_tolerance = Tolerance.of(segments, wins, _PRICE_MISFIT, usual_price)
+        self._outcomes = Tracker.start(1 + len(segments), Feed(_OUTCOME_PATIENCE))
+        self._prices = Tracker.start(1 + len(segments), Feed(_PRICE_PATIENCE, two_sided=True))
         self._quota = Quota(_AUCTIONS_A_SECOND)
 
     def learn_prices(self, auctions: Auctions, won: Bools) -> Floats:
@@ -151,14 +149,14 @@ class OnlineModel:
         return checkpoint.dump(self._scorer.version, (self._outcomes, self._prices, self._quota))
 
     @classmethod
-    def from_bytes(cls, scorer: Scorer, data: bytes) -> "OnlineModel":
+    def from_bytes(cls, scorer: Scorer, data: bytes) -> OnlineModel:
         """Resume. Raises `InputError` for a state that is damaged, newer or another bundle's."""
         model = cls(scorer)
         model._outcomes, model._prices, model._quota = checkpoint.load(scorer.version, data)
         return model
 
     @classmethod
-    def merged(cls, shards: Sequence["OnlineModel"]) -> "OnlineModel":
+    def merged(cls, shards: Sequence[OnlineModel]) -> OnlineModel:
         """The model of all shards' evidence together. The shards are left as they are."""
         if len(shards) == 1:
             return shards[0]
@@ -180,13 +178,10 @@ class OnlineModel:
         return self._prices.learn(columns, auctions.time, judge, self._price_tolerance)
 
     def _price_shifts(self, ids: Ints) -> Floats:
-        theta = self._prices.estimate.working
-        return tracker.shifts(theta, self._columns(ids)) if theta.any() else np.zeros(len(ids))
+        return tracker.shifts(self._prices.estimate.working, self._columns(ids))
 
     def _columns(self, ids: Ints) -> Ints:
-        places = self._edges.searchsorted(ids, "right")
-        columns: Ints = places % 2 * (places + 1) // 2
-        return columns
+        return self._column_of_id.take(ids).astype(np.intp)
 
     def _served(self) -> Floats:
         served = np.column_stack([self._outcomes.estimate.served, self._prices.estimate.served])
@@ -225,9 +220,3 @@ class OnlineModel:
                 "Check the win notices."
             )
         return "learning", None
-
-
-def _truly_unseen(segments: Sequence[Segment]) -> Bools:
-    """A feature with a long tail always has new values, and the bundle knows what to expect."""
-    tailed = {each.feature for each in segments if each.label == RARE_LABEL}
-    return np.array([s.label == UNSEEN_LABEL and s.feature not in tailed for s in segments], bool)

@@ -6,7 +6,7 @@ depend on the rows alone. So neither the pace of the stream nor its batches chan
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,20 +18,22 @@ from bidsight_models.drift import Estimate, Tolerance
 from bidsight_models.evidence import Evidence
 from bidsight_models.feed import Feed
 from bidsight_models.memory import Memory, Span
+from bidsight_models.novelty import Novelty
 from bidsight_models.predictor import CovarianceFit
 
-_STEP_ROWS = 192
-"""A step ends on the first sign of life from this row on."""
-_STRANGE_FROM, _STRANGE_UNTIL = 0.5, 0.25
-"""The share of a step's rows with unseen values above which the traffic becomes strange, and below
-which it is familiar again."""
+_STEP_ROWS, _STEP_TICKS, _REFIT_TICKS = 192, 12.0, 96.0
+_NEWS = 1 / 32
+"""Work waits until the evidence since the last change has grown by this share, but a step no
+longer than `_STEP_TICKS`, and a refit than `_REFIT_TICKS`. A step has at least `_STEP_ROWS`."""
 _ROWS_AT_ONCE = 512
 _HISTORY = 32
 
 
 def shifts(coefficients: Floats, columns: Ints) -> Floats:
     """The shift of each row. `columns` lists the row's segments, padded with 0."""
-    total: Floats = coefficients[0] + np.where(columns, coefficients[columns], 0).sum(axis=1)
+    if not coefficients.any():
+        return np.zeros(len(columns))
+    total: Floats = coefficients[0] + np.einsum("ij->i", np.append(0, coefficients[1:])[columns])
     return total.clip(-BOUND, BOUND)
 
 
@@ -45,10 +47,11 @@ class Tracker:
     history: list[tuple[float, Estimate]]
     """Some past estimates with their times, the further back the fewer."""
     step: CovarianceFit
-    """The rows since the estimate last moved."""
+    """The rows that the memory has yet to take in."""
     step_ticks: float = 0.0
-    step_unseen: int = 0
-    strange: bool = False
+    novelty: Novelty = field(default_factory=Novelty)
+    unfitted: float = 0.0
+    """The ticks that the memory has taken in since the last refit."""
 
     @classmethod
     def start(cls, width: int, feed: Feed) -> "Tracker":
@@ -64,13 +67,14 @@ class Tracker:
         for shard in others:
             whole.feed.merge(shard.feed)
         whole.memory = Memory.merged([shard.memory for shard in copies])
-        whole.strange = any(shard.strange for shard in shards)
+        whole.novelty.strange = any(shard.novelty.strange for shard in shards)
         whole.estimate = Estimate(
             np.mean([shard.estimate.working for shard in shards], axis=0),
             np.mean([shard.estimate.served for shard in shards], axis=0),
             any(shard.estimate.diffuse for shard in shards),
         )
-        whole._update(tolerance)
+        whole.memory.review(whole.estimate, tolerance)
+        whole._refit(tolerance)
         return whole
 
     def learn(
@@ -92,11 +96,13 @@ class Tracker:
             judged_at[rows] = shifts(self.estimate.working, columns[rows])
             evidence = judge(rows, judged_at[rows])
             due = self.step.weight + np.arange(1, len(evidence.ticks) + 1) >= _STEP_ROWS
+            ripe = self.step_ticks + evidence.ticks.cumsum() >= self._wait(_STEP_TICKS)
+            due &= ripe | self.novelty.turning(unseen[rows])
             (ends,) = (due & self.feed.signs_of_life(evidence.happened)).nonzero()
             count = int(ends[0]) + 1 if ends.size else len(due)
             rows = slice(start, start + count)
             self._add(columns[rows], judged_at[rows], Evidence._make(x[:count] for x in evidence))
-            self.step_unseen += int(unseen[rows].sum())
+            self.novelty.watch(unseen[rows])
             start += count
             if ends.size:
                 self._close_step(float(time[start - 1]), tolerance)
@@ -114,7 +120,8 @@ class Tracker:
 
     def _add(self, columns: Ints, judged_at: Floats, evidence: Evidence) -> None:
         design = np.zeros((len(columns), len(self.step.moment)))
-        np.add.at(design, (np.arange(len(columns))[:, None], columns), 1.0)
+        cells = columns + np.arange(0, design.size, design.shape[1])[:, None]
+        np.add.at(design.ravel(), cells.ravel(), 1.0)
         design[:, 0] = 1.0
         targets = judged_at + evidence.slope / evidence.information
         self.step.add(design, targets, precision=evidence.information)
@@ -124,18 +131,26 @@ class Tracker:
     def _close_step(self, time: float, tolerance: Tolerance) -> None:
         if self.feed.close_step():
             self.memory.add(self.step, self.step_ticks)
-            was, share = self.strange, self.step_unseen / self.step.weight
-            self.strange = share > (_STRANGE_UNTIL if was else _STRANGE_FROM)
+            turned = self.novelty.turn()
             # The break in the traffic dates a possible change long before outcomes could.
-            if self.strange and not was and not self.estimate.served.any():
+            if turned and self.novelty.strange and not self.estimate.served.any():
                 self.memory.cut(-1, np.full(len(tolerance.error), JUMP_VARIANCE))
-            self._update(tolerance)
-            self._remember(time)
-        self.step, self.step_ticks, self.step_unseen = CovarianceFit(len(self.step.moment)), 0.0, 0
+                self.memory.calm = 0.0
+            changed = self.memory.review(self.estimate, tolerance)
+            self.unfitted += self.step_ticks
+            if turned or changed or self.unfitted >= self._wait(_REFIT_TICKS):
+                self._refit(tolerance)
+                self._remember(time)
+        self.step, self.step_ticks = CovarianceFit(len(self.step.moment)), 0.0
 
-    def _update(self, tolerance: Tolerance) -> None:
-        self.memory.review(self.estimate, tolerance)
-        self.estimate = drift.estimate(self.memory.total(), self.estimate, tolerance, self.strange)
+    def _wait(self, longest: float) -> float:
+        return min(_NEWS * self.memory.calm, longest)
+
+    def _refit(self, tolerance: Tolerance) -> None:
+        self.memory.fade(self.unfitted)
+        self.unfitted = 0.0
+        evidence, strange = self.memory.total(), self.novelty.strange
+        self.estimate = drift.estimate(evidence, self.estimate, tolerance, strange)
 
     def _remember(self, time: float) -> None:
         self.history.append((time, self.estimate))

@@ -1,1 +1,1 @@
-"""Online corrections under drift: python -m benchmarks.drift [--mobile FILE]"""
+"""Online corrections under drift: python -m benchmarks.drift --help"""

@@ -82,11 +82,26 @@ def mobile(path: Path, seed: int) -> dict[str, Case]:
     """
     log = pl.read_csv(path, infer_schema_length=None).sample(fraction=1, shuffle=True, seed=seed)
     first, second = log.sort("weekday", maintain_order=True).partition_by("weekday")
+    return {"Two days": _real(first, second, seed)}
+
+
+def campaigns(path: Path, seed: int) -> dict[str, Case]:
+    """For each advertiser: train on half of the others' wins, then stream the rest and its own."""
+    log = pl.read_csv(path, infer_schema_length=None).sample(fraction=1, shuffle=True, seed=seed)
+    return {
+        f"New: {name}": _real(
+            log.filter(pl.col("advertiser") != name), log.filter(advertiser=name), seed
+        )
+        for name in log["advertiser"].unique().sort()
+    }
+
+
+def _real(first: pl.DataFrame, second: pl.DataFrame, seed: int) -> Case:
     scorer = Scorer(bidsight.train(first[: len(first) // 2], seed=seed))
     stream = pl.concat([first[len(first) // 2 :], second])
     bid, price = (stream[name].cast(float).to_numpy() for name in ("bidprice", "payprice"))
     clicked = stream["click"].to_numpy() == 1
-    return {"Two days": Case(_batches(scorer, stream, bid, price), clicked, clicked * 1.0)}
+    return Case(_batches(scorer, stream, bid, price), clicked, clicked * 1.0)
 
 
 def _batches(scorer: Scorer, features: pl.DataFrame, bid: Floats, price: Floats) -> list[Batch]:

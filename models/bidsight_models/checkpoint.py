@@ -43,7 +43,7 @@ def load(model: str, data: bytes) -> Parts:
         if header.format_version == 1:
             data = _upgraded(data)
         return msgspec.msgpack.decode(data, type=_State, dec_hook=_unpack).parts
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, LookupError, TypeError) as error:
         raise InputError(f"The online state is damaged: {error}") from None
 
 

@@ -15,20 +15,20 @@ from bidsight_models.predictor import CovarianceFit
 
 DRIFT_ODDS = 0.003
 """The prior odds that the constant is off, again that any segment is, and again that all are."""
-_STAY = 4.0
-"""Log-odds on top for what is in use, so that it doesn't flicker."""
+_IN_USE = -2.0
+"""The prior log-odds of drift that is already served, so that it doesn't flicker."""
 _CERTAIN = 50.0
 _SMALLEST_STAKE = 0.01
 _NARROW = 2 / 3
 _MAX_ERROR = 0.12
 """However small the bundle's log was, a large move is drift."""
 _STRANGE_SPREAD = 0.1**2
-_STRANGE_ODDS = 2.0
+_STRANGE_ODDS = log(2)
 """In strange traffic the bundle is likelier wrong than right."""
 _FAR_OFF = -2.0
 """With rough log-odds below this, the exact ones are not worked out."""
 _ROUNDS = 3
-_OVERSHOOT, _CAUTION = log(1.2), 2.0
+_OVERSHOOT, _CAUTION = 0.2, 2.5
 """A jump is held back until it would take this many standard errors to overshoot by 20%."""
 _MANY_ROWS = 1e9
 
@@ -104,9 +104,9 @@ def estimate(
     """Refit the columns that have drifted. All others are exactly 0."""
     doubt = np.minimum(tolerance.error, _MAX_ERROR) ** 2
     odds = tolerance.stakes + log(DRIFT_ODDS)
-    stay = _STAY * previous.jumps
+    stay = (_IN_USE - odds) * previous.jumps
     spread = tolerance.strange_spread() if strange else DIFFUSE_VARIANCE
-    diffuse_odds = log(_STRANGE_ODDS) if strange else log(DRIFT_ODDS) + _STAY * previous.diffuse
+    diffuse_odds = _STRANGE_ODDS if strange else _IN_USE if previous.diffuse else log(DRIFT_ODDS)
     # A usual shift is always fitted, or a large segment would be blamed for it.
     usual = abs(tolerance.usual_shift) > tolerance.error[0]
     jump_odds = np.append(_CERTAIN, odds[1:]) if usual else odds
@@ -125,7 +125,8 @@ def estimate(
     if usual:
         slope = tolerance.beyond_usual(working) * information
         jumped[0] = (causes.log_bayes_factor(slope, information, doubt) + odds + stay)[0] > 0
-    held_back = np.maximum(_CAUTION - _OVERSHOOT * np.sqrt(information + 1 / JUMP_VARIANCE), 0)
+    room = np.abs(np.log1p(np.copysign(_OVERSHOOT, working)))
+    held_back = np.maximum(_CAUTION - room * np.sqrt(information + 1 / JUMP_VARIANCE), 0)
     served = _refit(fit, variances, jumped * held_back) if held_back[jumped].any() else working
     return Estimate(working, np.where(jumped | diffuse, tolerance.beyond_usual(served), 0), diffuse)
 

@@ -14,6 +14,8 @@ from bidsight_models.predictor import CovarianceFit
 HALF_LIFE = 4000.0
 """In ticks, for changes too slow to be dated."""
 _SPANS = 8
+_INSTANT = 1e-9
+"""The age of a shard that has learned nothing yet."""
 _HAZARD = 3e-6
 """The prior odds of a change in each tick. Columns share them as they do `DRIFT_ODDS`."""
 _WOBBLE = 0.02
@@ -67,7 +69,7 @@ class Memory:
     def review(self, estimate: Estimate, tolerance: Tolerance) -> bool:
         """Whether a border shows a change. If so, older evidence on what moved is set aside."""
         slope, information, doubt = self._surprises(estimate.working, tolerance.error)
-        ages = _before_and_after([span.ticks for span in self.spans])[1]
+        ages = _before_and_after([span.ticks for span in self.spans])[1].clip(_INSTANT)
         known = [span.follows_change for span in self.spans[1:]]
         odds = np.log(np.where(known, DRIFT_ODDS, np.minimum(_HAZARD * ages, DRIFT_ODDS)))
         jump_odds = odds[:, None] + np.where(estimate.jumps, 0, tolerance.stakes)

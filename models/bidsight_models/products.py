@@ -41,12 +41,9 @@ def products(rows: Rows, targets: Floats) -> tuple[Floats, Floats]:
 def _count(places: Ints, width: int, targets: Floats) -> tuple[Floats, Floats]:
     """For one-hot rows, which all have ones in equally many places, `F'F` is a count of pairs."""
     slots = places.T.astype(np.intp, order="C")
-    counts, moment = np.zeros((width, width)), np.zeros(width)
-    for k, slot in enumerate(slots):
-        np.add.at(moment, slot, targets)
-        if k:
-            np.add.at(counts.ravel(), (slots[:k] + slot * width).ravel(), 1.0)
-    gram = counts + counts.T
+    pairs = np.concatenate([slots[:k] + slots[k] * width for k in range(1, len(slots))])
+    counts = np.bincount(pairs.ravel(), minlength=width * width).reshape(width, width)
+    gram = np.add(counts, counts.T, dtype=float)
     # Each one has been paired with every other one of its row.
     gram.ravel()[:: width + 1] += gram.sum(axis=0) / (len(slots) - 1)
-    return gram, moment
+    return gram, np.bincount(slots.ravel(), np.concatenate([targets] * len(slots)), width)

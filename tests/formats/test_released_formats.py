@@ -28,3 +28,17 @@ def test_a_stored_bundle_and_learner_state_score_as_they_did(folder):
     scorer.correction = OnlineModel.from_bytes(scorer, state).correction()
     (result,) = scorer.score([stored["request"]])
     assert result["utility"] == pytest.approx(stored["corrected_utility"], 1e-3)
+
+
+def test_learner_state_of_format_1_keeps_its_evidence():
+    folder = Path(__file__).parent / "1"
+    scorer = bidsight.Scorer(folder / "bundle")
+    opened = OnlineModel.from_bytes(scorer, (folder / "learner-state.msgpack").read_bytes())
+    model = OnlineModel.from_bytes(scorer, opened.to_bytes())
+    status, tablet = model.status(), model.correction().segments
+    assert tablet == ((6, 7, 0.9648533151211347, 0.0),)
+    assert status["effective_wins"] == pytest.approx(6445.1189)
+    assert status["recent"]["outcomes_observed"] == pytest.approx(89.9386)
+    # Merging solves again from the evidence alone.
+    solved = OnlineModel.merged([model, OnlineModel(scorer)]).correction()
+    assert solved.segments == (pytest.approx(tablet[0], abs=0.02),)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import msgspec
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import bidsight
 from bidsight_models.corrections import BOUND
 from bidsight_models.errors import InputError
-from bidsight_models.evidence import outcome_evidence
+from bidsight_models.evidence import expected_outcomes, outcome_evidence
 from bidsight_models.frames import encode_frame
 from bidsight_models.online import OnlineModel
 from bidsight_models.scorer import Scorer
@@ -195,14 +196,51 @@ def test_two_shards_match_one_learner(scorer, probes, request, name):
     assert [shard.to_bytes() for shard in shards] == before
 
 
+@pytest.mark.parametrize("calm_rows", [0, 60_000], ids=["from the start", "after a calm"])
+def test_shards_match_one_learner_on_few_outcomes(scorer, calm, tripled, probes, calm_rows):
+    single, *shards = (OnlineModel(scorer) for _ in range(4))
+    for stream in (calm[:calm_rows], tripled[:70_000]):
+        stream.teach(single)
+        stream[::2].teach(shards[0])
+        stream[1::2].teach(shards[1])
+    assert tripled.outcome[:70_000].sum() < 500
+    assert factors(single, probes[0])[0] > 2
+    for ids in probes:
+        assert_allclose(factors(OnlineModel.merged(shards), ids), factors(single, ids), rtol=0.05)
+
+
+def test_idle_shards_merge_to_no_correction(scorer):
+    assert not OnlineModel.merged([OnlineModel(scorer), OnlineModel(scorer)]).correction()
+
+
+@pytest.mark.parametrize("kept", [1 / 2, 1], ids=["it does worse", "it does as well"])
+def test_a_new_creative_in_most_traffic_needs_less_evidence(scorer, settled_state, draw, kept):
+    drawn = draw(60_000)
+    familiar = Stream.of(scorer, drawn, start=LATER)
+    renamed = replace(drawn, features=drawn.features.with_columns(creative=pl.lit("new")))
+    strange = Stream.of(scorer, renamed, start=LATER)
+    random, served = np.random.default_rng(0), []
+    for stream in (familiar, strange):
+        chance = kept * expected_outcomes(scorer.market(stream.auctions.ids), stream.auctions)
+        stream = replace(stream, outcome=stream.won & (random.random(len(chance)) < chance))
+        model, ids = OnlineModel.from_bytes(scorer, settled_state), stream.auctions.ids[:500]
+        served.append([factors(part.teach(model), ids)[0] for part in stream.batches(2000)])
+    assert_allclose(np.array(served)[:, -1], kept, rtol=0.25)
+    if kept < 1:
+        late, soon = (np.array(served) < 0.8).argmax(axis=1)
+        assert soon < late / 2
+
+
 def test_foreign_newer_or_damaged_state_is_refused(scorer, other_bundle_path, settled_state):
     with pytest.raises(InputError, match="belongs to model"):
         OnlineModel.from_bytes(Scorer(other_bundle_path), settled_state)
     newer = msgspec.msgpack.encode({"format_version": 99, "model": scorer.version})
     with pytest.raises(InputError, match="format 99"):
         OnlineModel.from_bytes(scorer, newer)
-    with pytest.raises(InputError, match="damaged"):
-        OnlineModel.from_bytes(scorer, settled_state[:-100])
+    hollow = msgspec.msgpack.encode({"format_version": 1, "model": scorer.version})
+    for damaged in (settled_state[:-100], hollow):
+        with pytest.raises(InputError, match="damaged"):
+            OnlineModel.from_bytes(scorer, damaged)
 
 
 def test_it_freezes_while_outcomes_have_stopped_and_then_recovers(settled, tripled, probes):

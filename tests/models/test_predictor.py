@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array, random_array
 
 from bidsight_models import predictor
 from bidsight_models.errors import InputError
@@ -146,6 +147,21 @@ def test_single_precision_features_lose_little():
     features, targets = problem()
     single = fitted(features.astype(np.float32), targets)
     assert_allclose(single.solve(), fitted(features, targets).solve(), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["one-hot", "repeated", "ragged", "full", "weighted"])
+def test_sparse_rows_equal_dense_ones(kind):
+    rng = np.random.default_rng(0)
+    places = rng.integers(20, size=(500, 3)) + ([0, 0, 0] if kind == "repeated" else [0, 20, 40])
+    rows = csr_array((np.ones(1500), places.ravel(), np.arange(0, 1501, 3)), (500, 60))
+    if kind in ("ragged", "full"):
+        rows = random_array((500, 60), density=0.05 if kind == "ragged" else 0.5, rng=rng)
+    targets, dense = rng.normal(size=500), rows.toarray()
+    weights = {"precision": rng.random(500)} if kind == "weighted" else {}
+    fit, expected = fitted(rows, targets, **weights), fitted(dense, targets, **weights)
+    assert_allclose(fit.gram, expected.gram, atol=1e-12)
+    assert_allclose(fit.moment, expected.moment, atol=1e-12)
+    assert_allclose(fit.predict(rows), expected.predict(dense), atol=1e-6)
 
 
 def test_merged_shards_equal_one_fit():

@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from bidsight_models import roles
+from bidsight_models.arrays import Floats
 from bidsight_models.columnar import encode_batch
 from bidsight_models.errors import InputError
 from bidsight_models.frames import absent_features, find_roles
@@ -89,7 +90,7 @@ def lift(
         x, y = both[table.complete].T
         result = lift_over_regions(x, y, region, names, confidence)
     else:
-        points = table.needed(*axes)[table.complete]
+        points = _coordinates(table, axes)[table.complete]
         x, y = both[table.complete].T
         result = lift_over_space(x, y, points, confidence)
     return replace(result, axes=axes, skipped_rows=table.skipped)
@@ -199,7 +200,7 @@ def inventory(
     table = Table(data)
     axes = _location_columns(table, location)
     count = table.first_of(_COUNT_NAMES) if count is None else table.column(count)
-    points, counts = table.needed(*axes), None
+    points, counts = _coordinates(table, axes), None
     if count is not None:
         _check_distinct(table, count, *axes)
         counts = table.needed(count)[:, 0]
@@ -233,6 +234,18 @@ def _location_columns(table: Table, location: str | Sequence[str]) -> tuple[str,
         raise InputError(f"The location must be one or two columns, not {len(names)}.")
     _check_distinct(table, *names)
     return tuple(map(table.column, names))
+
+
+def _coordinates(table: Table, axes: Sequence[str]) -> Floats:
+    """Devices report (0, 0) for no location, so far from all other points it counts as empty."""
+    points = table.needed(*axes)
+    zero = ~points.any(axis=1)
+    others = points[table.complete & ~zero]
+    if len(axes) == 2 and len(others):
+        low, high = others.min(axis=0), others.max(axis=0)
+        if np.maximum(low, -high).max() > (high - low).max() / 2:
+            table.complete &= ~zero
+    return points
 
 
 def _holds_regions(table: Table, name: str) -> bool:

@@ -101,6 +101,15 @@ def test_lift_takes_a_coordinate_region_codes_and_pandas(analyse, shops, tmp_pat
     assert [area.location for area in coded.local] == list("0123456789")
 
 
+@pytest.mark.parametrize(("centre", "skipped"), [((52.5, 13.4), 30), ((0.1, 0.1), 0)])
+def test_zero_coordinates_far_from_the_rest_are_no_location(centre, skipped):
+    seen = pl.DataFrame(np.random.default_rng(0).normal(centre, 0.3, (1000, 2)), ["lat", "lon"])
+    clean = analyze.inventory(seen, location="lat,lon")
+    found = analyze.inventory(pl.concat([seen, seen.head(30) * 0]), location="lat,lon")
+    assert (found.skipped_rows, found.cell_size) == (skipped, clean.cell_size)
+    assert sum(area.observed for area in found.areas) == 1030 - skipped
+
+
 def test_rows_with_empty_cells_are_counted(analyse, shops):
     holes = shops.with_columns(shops["a"].scatter([3, 4], None), shops["sales"].scatter(9, None))
     result = analyse(holes, LIFT + " a,b", "--json")

@@ -8,7 +8,6 @@ import numpy as np
 from bidsight_models.arrays import Bools, Ints
 from bidsight_models.manifest import RARE_LABEL, UNSEEN_LABEL, Segment
 
-_LEAD = 96
 _HOLD = 3
 """Strange traffic stays so until the known rows outnumber the others this many times over."""
 
@@ -30,10 +29,12 @@ class Novelty:
 
     strange: bool = False
     lead: int = 0
+    needed: int = 96
+    """It doubles whenever strange traffic ends, so that bursts soon stop counting as turns."""
 
     def turning(self, unseen: Bools) -> Bools:
         """After which of the next rows a turn is due. `unseen` marks those with such a value."""
-        return self._leads(unseen) > _LEAD
+        return self._leads(unseen) > self.needed
 
     def watch(self, unseen: Bools) -> None:
         """Take in the next rows."""
@@ -41,7 +42,8 @@ class Novelty:
 
     def turn(self) -> bool:
         """Go from familiar to strange or back if that is due, and say whether it was."""
-        if due := self.lead > _LEAD:
+        if due := self.lead > self.needed:
+            self.needed *= 2 if self.strange else 1
             self.strange, self.lead = not self.strange, 0
         return due
 

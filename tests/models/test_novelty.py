@@ -34,3 +34,9 @@ def test_new_values_in_a_long_tail_are_expected():
         for label in [*known, "(unseen)"]
     ]
     assert unseen_segments(segments).nonzero()[0].tolist() == [1]
+
+
+def test_bursts_of_unseen_values_soon_stop_counting():
+    novelty = Novelty()
+    turns = [(watch(novelty, 1, 500), watch(novelty, 0, 2000)) for _ in range(8)]
+    assert turns == [(True, False)] * 3 + [(False, False)] * 5

@@ -11,12 +11,19 @@ from scipy.special import expit
 
 import bidsight
 from bidsight_models.errors import TrainingError
+from bidsight_models.market import price_effect
 from bidsight_training.config import Config
 from bidsight_training.estimator import export
 from bidsight_training.estimator.basis import Basis, Embedding
 from bidsight_training.estimator.bounds import Bounds
 from bidsight_training.estimator.effects import Effects
-from bidsight_training.estimator.evidence import SLOPES, PriceTerm, shrink, weigh_evidence
+from bidsight_training.estimator.evidence import (
+    SLOPES,
+    PriceTerm,
+    marginalise,
+    shrink,
+    weigh_evidence,
+)
 from bidsight_training.estimator.solver import Hessian
 from bidsight_training.loading import load_log
 from bidsight_training.matrices import one_hot
@@ -109,13 +116,23 @@ def test_each_advertisers_own_audience_is_found_and_exported():
     assert np.abs(scorer.score(frame)["utility"].to_numpy() - truth).mean() < 0.02
 
 
-def test_weak_evidence_never_lowers_the_rate_and_clear_evidence_does():
+def test_only_clear_evidence_moves_the_rate():
     def kappa(estimate):
         slopes, covariance = np.eye(SLOPES)[0] * estimate, np.diag([0.15**2, *[0.9] * 5])
         return weigh_evidence(slopes, covariance, 0, gap=0, gap_error=0.1).slopes[0]
 
-    assert all(0 <= kappa(estimate) < 0.08 for estimate in (-0.2, -0.1, 0))
-    assert kappa(-0.8) == pytest.approx(-0.8, rel=0.1)
+    assert [kappa(estimate) for estimate in (-0.3, -0.1, 0, 0.1)] == [0, 0, 0, 0]
+    assert [kappa(-0.8), kappa(0.8)] == pytest.approx([-0.8, 0.8], rel=0.12)
+
+
+@pytest.mark.parametrize(("step", "slope_beyond"), [(0, 0.6), (2, 0.3)])
+def test_a_trend_that_bends_is_followed_halfway_beyond_the_wins(step, slope_beyond):
+    estimate, scores = np.array([0.6, 0, step, 0, 0, 0]), np.linspace(-3, 1, 100)
+    bias = weigh_evidence(estimate, 0.01**2 * np.eye(SLOPES), 0, gap=0, gap_error=0.1)
+    term = PriceTerm(scores, np.ones(100), np.zeros(100))
+    found = marginalise(bias, term, np.zeros(100), np.ones(100), rate=0.01, rows=100)
+    effect = price_effect(np.arange(4.0), found.kappa, np.array(found.bend) if step else None)
+    assert np.diff(effect) == pytest.approx([0.6, slope_beyond, slope_beyond], abs=0.02)
 
 
 def _auctions(random, outcome, **codes):

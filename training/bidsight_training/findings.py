@@ -16,6 +16,8 @@ class Bias:
     covariance: Floats
     slopes: Floats
     """The estimate as it is used: shrunk and capped."""
+    bend_trust: float
+    """From 0, while a straight line is the likelier, to 1 where a bend is certain."""
     gap: float
     """ln of the factor by which the market's summaries alone move the plain model's mean rate."""
     gap_error: float

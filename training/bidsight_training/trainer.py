@@ -86,9 +86,7 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
 
     run.report("Importance weights", 0)
     rate = float(np.average(wins.outcome, weights=wins.weight))
-    marginal = marginalise(
-        outcomes.bias, market.bid_effect, on_traffic.residual, traffic.weight, rate, len(log)
-    )
+    marginal = marginalise(outcomes.bias, term, on_traffic.residual, traffic.weight, rate, len(log))
     model = BidModel(Trunk(basis, market, outcomes), market, calibration, marginal)
     notes = _add_weights(model, wins, traffic if design.losses_known else None, config.tilt)
 

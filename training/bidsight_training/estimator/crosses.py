@@ -21,6 +21,8 @@ MAX_CONTEXTS = 24
 """Each one costs the exported model a column and a hidden unit."""
 _CANDIDATES = 400
 _ROUNDS, _MAX_NEW_PAIRS = 3, 4
+_FALSE_PAIRS = 0.05
+"""About the most often that chance alone gives a pair, which would add only noise."""
 _LEAST_CURVATURE = 0.1
 _LEAST_CHI_SQUARE = 2.0
 _USUAL_VARIANCES, _OUTLIER_VARIANCE = np.array([[0], [0.1], [0.2], [0.4]]) ** 2, 1.5**2
@@ -35,7 +37,7 @@ class Crosses:
     table: Floats
 
     @classmethod
-    def of(cls, effects: Effects, cells: Ints) -> "Crosses":
+    def of(cls, effects: Effects, cells: Ints) -> Crosses:
         """The contexts that matter most, of the `cells` that `fit_with_cells` added."""
         table = effects.unpack(effects.coefficients)[0]
         rows, (context, other) = len(table) - len(cells), cells.T
@@ -123,7 +125,7 @@ def _choose_pairs(basis: Basis, cells: Ints, factors: Floats, known: Ints) -> li
     mixed = np.logaddexp(usual + np.log(size[pair]), outlier) - np.log(size[pair] + 1)
     totals = np.array([np.bincount(pair, row) for row in mixed])
     evidence = totals.max(axis=0)
-    least = max(np.log(len(size) + 1) + 1, evidence.max(initial=0) / 3)
+    least = max(np.log((len(size) + 1) / _FALSE_PAIRS), evidence.max(initial=0) / 3)
     chosen = []
     for best in np.argsort(-evidence)[: min(_MAX_NEW_PAIRS, np.sum(evidence > least))]:
         inside = pair == best

@@ -23,15 +23,17 @@ MAX_SLOPE = 1.5
 MAX_ERROR = 0.4
 """With a standard error above this, the log has not measured κ."""
 
-_KINDS_OF_BIAS = ((0.2, 0.2, 0.7, 24, 0), (0.6, 0.1, 0.0, 2, 0.5))
+_KINDS_OF_BIAS = ((0.2, 0.2, 0.7, 0.906, 0), (0.6, 0.1, 0.0, 0.075, 0.019))
 """The prior on (κ, gap), as a mild and a strong kind. Each has two standard deviations, their
-correlation, and its odds against no bias if rivals chase outcomes (the usual case) or shun them."""
+correlation, and its shares of the biased markets, in which rivals chase outcomes or shun them."""
 _EXACT_GAP = 0.002
 _SPREAD = 0.5
 _BID_ODDS, _BEND_ODDS, _FALLING_GAP_ODDS = 0.05, 0.5, 0.1
 _CLEAR_GAMMA = 0.08
 _STEP_CENTRES, _STEP_WIDTH, _STEP_HEIGHT = np.array([-1.5, -0.5, 0.5, 1.5]), 0.5, 0.2
-_BIDS_OF_EVIDENCE = 1000
+_REACH_OF_WINS = 0.99
+_BEYOND_BIDS = {100_000: 0.01, 1_000_000: 0.0001}
+"""For a small and a large log, the share of its bids that lie above the bid limit."""
 _EDGES = np.linspace(-8, 8, 641)
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
 _MASS = np.exp(-(_MIDDLES**2) / 2)
@@ -56,6 +58,8 @@ class PriceTerm:
 
     def __init__(self, score: Floats, exact: Floats, residual: Floats, gamma: float = 0) -> None:
         self.gamma = gamma
+        self.reach = float(np.quantile(score, _REACH_OF_WINS))
+        """The score above which the wins show next to nothing."""
         self.residual, self._bounded = residual, exact == 0
         self._columns = _columns(score.clip(-5, 5))
         self._columns[BETA] = residual
@@ -112,8 +116,8 @@ def weigh_evidence(
     settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _SPREAD, odds))
     # The bend was fitted under a standard normal prior, which gives Savage and Dickey's ratio.
     bend, bend_spread = slopes[BEND].copy(), spread[BEND, BEND]
-    evidence = -_log_density(bend, bend_spread)
-    settle(BEND, bend * _trust(evidence + np.log(_BEND_ODDS)))
+    bend_trust = _trust(np.log(_BEND_ODDS) - _log_density(bend, bend_spread))
+    settle(BEND, bend * bend_trust)
     kappa, noise = slopes[0], np.diag([spread[0, 0], gap_error**2 + _EXACT_GAP**2])
     slopes[0], kept_gap = _shrink_together(np.array([kappa, max(gap, 0)]), noise)
     if gap < 0:
@@ -121,28 +125,29 @@ def weigh_evidence(
         kept_gap = gap * shrink(kappa, np.sqrt(spread[0, 0]), _SPREAD, _FALLING_GAP_ODDS) / kappa
     slopes[BEND] *= slopes[0] != 0
     slopes[:2] = slopes[:2].clip(-MAX_SLOPE, MAX_SLOPE)
-    return Bias(estimate, covariance, slopes, gap, gap_error, kept_gap)
+    return Bias(estimate, covariance, slopes, bend_trust, gap, gap_error, kept_gap)
 
 
 def _shrink_together(estimate: Floats, noise: Floats) -> Floats:
     """`shrink` for κ and the feature gap, which show the same thing within and between requests.
 
     Rivals who outbid us on logged traffic that the plain model underrates tend to do so on
-    unlogged signals too. So each is evidence for the other.
+    unlogged signals too. So each is evidence for the other. However usual a bias is, both stay 0
+    unless the log itself favours one.
     """
     unbiased = _log_density(estimate, noise)
-    log_odds, means = [], []
+    log_factors, means = [], []
     for kappa, gap, correlation, chasing, shunning in _KINDS_OF_BIAS:
         prior = np.outer([kappa, gap], [kappa, gap]) * [[1, correlation], [correlation, 1]]
         gain = prior @ np.linalg.inv(prior + noise)
         mean, spread = gain @ estimate, (gain @ noise)[0]
         z = mean[0] / np.sqrt(spread[0])
-        odds = ndtr(z) * chasing + ndtr(-z) * shunning + 1e-300
-        lean = (chasing - shunning) * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi * spread[0]) / odds
+        share = ndtr(z) * chasing + ndtr(-z) * shunning + 1e-300
+        lean = (chasing - shunning) * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi * spread[0]) / share
         means.append(mean + lean * spread)
-        log_odds.append(np.log(odds) + _log_density(estimate, prior + noise) - unbiased)
-    shrunk: Floats = softmax(log_odds) @ np.array(means) * _trust(float(logsumexp(log_odds)))
-    return shrunk
+        log_factors.append(np.log(2 * share) + _log_density(estimate, prior + noise) - unbiased)
+    posterior_mean: Floats = softmax(log_factors) @ np.array(means)
+    return posterior_mean * _trust(2 * float(logsumexp(log_factors)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,23 +165,25 @@ class Marginal:
 
 
 def marginalise(
-    bias: Bias | None, gamma: float, residual: Floats, weight: Floats, rate: float, rows: int
+    bias: Bias | None, term: PriceTerm, residual: Floats, weight: Floats, rate: float, rows: int
 ) -> Marginal:
     """Average over d. The price's score over all auctions is (r + γ d) / √(1 + γ² var d).
 
     Outcomes go with that score through both r and d. The part of their variance that it does not
     explain lifts the mean rate, which is exact for rare outcomes and damped for common ones.
-    Bids have evidence up to their 99th percentile, or the 99.9th if the log's `rows` fill it.
+    A g that bends may go on rising beyond the wins or level off, so it gets half its slope there.
+    Bids have evidence up to their 99th percentile, and further as the log's `rows` grow.
     """
-    slopes = bias.slopes if bias else np.zeros(SLOPES)
-    kappa, beta = slopes[:2]
+    slopes, bend_trust = (bias.slopes, bias.bend_trust) if bias else (np.zeros(SLOPES), 0)
+    (kappa, beta), gamma = slopes[:2], term.gamma
     mean = np.average(residual, weights=weight)
     variance = np.average((residual - mean) ** 2, weights=weight)
     scale = 1 / np.sqrt(1 + gamma**2 * variance)
     joint = (kappa + beta * gamma * variance) * scale
     unexplained = kappa**2 + beta**2 * variance - joint**2
     bend = slopes[BEND] @ _columns(scale * BEND_SCORES)[BEND]
-    reach = np.clip(1 - _BIDS_OF_EVIDENCE / rows, 0.99, 0.999)
+    bend -= bend_trust * kappa / 2 * np.maximum(scale * BEND_SCORES - term.reach, 0)
+    reach = 1 - np.exp(np.interp(np.log(rows), *np.log([*_BEYOND_BIDS.items()]).T))
     return Marginal(
         kappa=float(joint),
         bend=tuple(bend.round(5).tolist()) if bend.any() else (),

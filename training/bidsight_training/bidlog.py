@@ -48,7 +48,7 @@ class BidLog:
     def __len__(self) -> int:
         return len(self.bid)
 
-    def take(self, rows: Ints | Bools | slice) -> "BidLog":
+    def take(self, rows: Ints | Bools | slice) -> BidLog:
         """The log of these rows alone."""
         return replace(
             self,

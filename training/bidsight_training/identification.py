@@ -27,11 +27,11 @@ class Design:
     unmeasured: str | None = None
     """Why the bias can't be measured."""
 
-    def failing(self, reason: str) -> "Design":
+    def failing(self, reason: str) -> Design:
         """The design with this reason, unless it has one already."""
         return replace(self, unmeasured=self.unmeasured or reason)
 
-    def given_bid_variation(self, variation: float) -> "Design":
+    def given_bid_variation(self, variation: float) -> Design:
         """Without prices, only the variation of our own bids can show the bias."""
         if self.prices_seen or variation >= MIN_BID_VARIATION:
             return self

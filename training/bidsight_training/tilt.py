@@ -44,7 +44,7 @@ class FittedTilt:
     spread: Floats
 
     @classmethod
-    def flat(cls, statistics: int) -> "FittedTilt":
+    def flat(cls, statistics: int) -> FittedTilt:
         """The tilt that leaves the offset as it is."""
         return cls(
             np.zeros((statistics, 2)), np.zeros(2), np.zeros(statistics), np.ones(statistics)

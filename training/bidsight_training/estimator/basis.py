@@ -119,9 +119,9 @@ class Embedding(nn.Module):
         self.curves = nn.Parameter(torch.zeros(basis.curves.shape[1], width))
 
     def forward(self, ids: Tensor) -> Tensor:
-        summed: Tensor = _SumRows.apply(self.rows, self.mask[ids])  # type: ignore[no-untyped-call]
+        summed: Tensor = _SumRows.apply(self.rows, self.mask[ids])
         bins = self.ramp_row[ids[:, self.number_slots]]
-        return summed + _SumRows.apply(self.ramps @ self.curves, bins)  # type: ignore[no-untyped-call,no-any-return]
+        return summed + _SumRows.apply(self.ramps @ self.curves, bins)  # type: ignore[no-any-return]
 
     @torch.no_grad()
     def table(self) -> Floats:

@@ -27,7 +27,7 @@ class Bounds:
     """1 for under, −1 for over, else 0."""
 
     @classmethod
-    def of(cls, log: BidLog) -> "Bounds":
+    def of(cls, log: BidLog) -> Bounds:
         """Read a log's rows.
 
         A price at or under the floor only shows that rivals bid less than the floor. A price of 0
@@ -67,9 +67,8 @@ def choose_knots(log: BidLog) -> tuple[Floats, Floats]:
             if all(abs(knot - other) > room for other in chosen):
                 chosen.append(knot)
     inner = np.unique(np.round(chosen, 6))
-    edges = np.concatenate(
-        [inner[0] - [_FAR, _TAIL[2], _TAIL[0]], inner, inner[-1] + [*_TAIL, _FAR]]
-    )
+    below, above = np.array([_FAR, _TAIL[2], _TAIL[0]]), np.append(_TAIL, _FAR)
+    edges = np.concatenate([inner[0] - below, inner, inner[-1] + above])
     shares = np.zeros(len(edges) - 1)
     for value, share in lumps.items():
         shares[np.searchsorted(edges, value) - 1] = share

@@ -50,10 +50,10 @@ class LinearPart:
 
     def log_odds(self, rows: Rows) -> Floats:
         """Without the interactions."""
-        summed: Floats = one_hot(rows.log) @ self.table
-        return summed + rows.summaries @ self.slopes + self.intercept
+        summed: Floats = one_hot(rows.log) @ self.table + rows.summaries @ self.slopes
+        return summed + self.intercept
 
-    def rescaled(self, slope: float, shift: float) -> "LinearPart":
+    def rescaled(self, slope: float, shift: float) -> LinearPart:
         """The part whose log-odds are `slope` times these, plus `shift`."""
         intercept = slope * self.intercept + shift
         return LinearPart(slope * self.table, slope * self.slopes, intercept, slope * self.gain)

@@ -144,7 +144,7 @@ class Effects:
             gradient = hessian.times_transposed(self._residual) - precision * point
             step = hessian.solve(gradient, 0.05)
             # The log-loss is close to its quadratic model while no log-odds move by more than 2.
-            point += step * min(1, 2 / (np.abs(hessian.times(step)).max() + 1e-9))
+            point += step / max(1, float(np.abs(hessian.times(step)).max()) / 2)
             self.coefficients = point[:linear]
             if self._tune() < 0.1 and step @ gradient < 0.2:
                 break

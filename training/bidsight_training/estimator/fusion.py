@@ -127,7 +127,7 @@ class Trunk(nn.Module):
             added += through(network.output, hidden[1] - one * network.hidden.bias.relu().numpy())
 
         def log_odds(part: LinearPart, effects: Floats) -> Floats:
-            slopes = summaries @ part.slopes[:, None]
+            slopes: Floats = summaries @ part.slopes[:, None]
             return effects + slopes + part.intercept * one + part.gain * added
 
         self.heads = Heads(

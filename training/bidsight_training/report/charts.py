@@ -40,7 +40,7 @@ def calibration(outcome: Floats, views: Mapping[str, tuple[Floats, Curves]]) -> 
         for (label, colour), rate in curves.items():
             means = bin_means(rate, outcome, weight, mass=rate)
             draw_points(axes, means, colour, label, line="-")
-            top = max(top, 1.05 * means.max())
+            top = max(top, 1.05 * float(means.max()))
         axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle=":")
         axes.set(title=title, xlabel="Predicted rate", ylabel="Observed rate")
         axes.set(xlim=(0, top), ylim=(0, top))

@@ -60,7 +60,7 @@ def landscape(log: BidLog, scores: Columns, currency: str) -> Figure:
         means.append(
             np.ma.masked_where(density < _DENSITY_LEVELS[0] * density.max() + 1e-299, ratio)
         )
-    reach = max(0.2, *(np.abs(mean.filled(0)).max() for mean in means))
+    reach = max(0.2, *(float(np.abs(mean.filled(0)).max()) for mean in means))
     levels = np.linspace(-1.001 * reach, 1.001 * reach, 14)
     for outcome, axes in enumerate(places[:, 2]):
         axes.set_title(f"Their weights, outcome {outcome}")

@@ -55,7 +55,7 @@ def segment_rows(
             debiased, plain = (float(weight @ scores[f][rows]) for f in ("utility", "utility_won"))
             row = SegmentRow(
                 segment,
-                share=weight.sum() / log.weight.sum(),
+                share=float(weight.sum() / log.weight.sum()),
                 win_rate=weight @ log.won[rows] / weight.sum(),
                 outcome_rate=float(np.average(outcome, weights=log.weight[wins])),
                 correction=debiased / plain,

@@ -97,7 +97,7 @@ def pool_contexts(context: Ints, names: Sequence[str]) -> tuple[Ints, list[str]]
         )
     codes = np.full(len(sizes), len(kept))
     codes[kept] = np.arange(len(kept))
-    return codes[context], [*(names[code] for code in kept), "(other)"][: codes.max() + 1]
+    return codes[context], [*(names[code] for code in kept.tolist()), "(other)"][: codes.max() + 1]
 
 
 def multiplier_surplus(

@@ -7,15 +7,12 @@ never see raw click labels: it would erase the clicks.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import entr, softmax
 
 from bidsight_models.arrays import Floats
-
-Model = TypeVar("Model")
 
 _MAX_ROUNDS = 100
 _SETTLED = 1e-4
@@ -37,7 +34,7 @@ def entropy_weights(losses: Floats, corrupted: float) -> Floats:
     return np.asarray(softmax(-excess / np.exp(brentq(spare_entropy, coldest, hottest))))
 
 
-def robust_fit(
+def robust_fit[Model](
     fit: Callable[[Floats], Model], losses: Callable[[Model], Floats], rows: int, corrupted: float
 ) -> tuple[Model, Floats]:
     """Alternate `fit(weights)` with the best weights, from the ordinary fit. Returns both."""

@@ -149,8 +149,5 @@ def _forecast(centres: Floats, counts: Floats, miss: float) -> tuple[Floats, Flo
     # An area that is unlike its neighbours may stay so, and its interval makes room for that.
     own, noise = np.sqrt(counts), ndtri(1 - miss / 2) * np.sqrt(0.5)
     low, high = np.where(own < low, own - noise, low), np.where(own > high, own + noise, high)
-    return (
-        expected,
-        np.round(np.maximum(low, 0) ** 2),
-        np.fmax(np.round(high**2), np.ceil(expected)),
-    )
+    most = np.fmax(np.round(high**2), np.ceil(expected), dtype=np.float64)
+    return expected, np.round(np.maximum(low, 0) ** 2), most

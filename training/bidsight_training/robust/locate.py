@@ -88,8 +88,9 @@ def locate_client(
     def losses(position: Floats) -> Floats:
         return np.asarray(np.bincount(group, errors(position) ** 2), dtype=float)
 
-    plain = fit(np.ones(group.max() + 1))
-    position, weights = robust_fit(fit, losses, group.max() + 1, delayed)
+    groups = int(group.max()) + 1
+    plain = fit(np.ones(groups))
+    position, weights = robust_fit(fit, losses, groups, delayed)
     weights = weights[group] / weights[group].mean()
     misfit = float(np.sqrt(np.mean(weights * errors(position) ** 2)))
     size = measure(centre, points).mean()

@@ -155,7 +155,7 @@ class _Rows:
             shared[start : start + feature.size] &= fold(feature.name) != fold(column)
         self.features = features[:, shared]
 
-    def screen(self, measure: "Callable[[_Rows, Bools], _Evidence]") -> _Evidence:
+    def screen(self, measure: Callable[[_Rows, Bools], _Evidence]) -> _Evidence:
         """Measure every source, and again without the corrupted ones in the baseline."""
         ratio, odds = np.full(self.sources, np.nan), np.zeros(self.sources)
         if len(self.present) >= _MIN_SOURCES:
@@ -181,7 +181,7 @@ class _Rows:
         design = hstack([shared, self.members], format="csr")[trusted]
         y = self.values[trusted]
         variance = y.var() + _STUCK**2
-        level = logit(np.clip(y.mean(), 1e-6, 1 - 1e-6)) if binary else y.mean()
+        level = logit(np.clip(float(y.mean()), 1e-6, 1 - 1e-6)) if binary else y.mean()
         ridge = np.append(0, np.full(design.shape[1] - 1, 1 / _EFFECT_VARIANCE))
         scale = 1 / np.sqrt(design.sum(axis=0) * (variance if binary else 1) + ridge)
 

@@ -102,10 +102,10 @@ def _limit(costs: Floats, weights: Floats, requests: int, miss: float) -> float 
         return None
     # The weights add up to the number of requests on which the decision was possible. If they
     # fall short by more than chance, its cost on the others could be anything.
-    untried = requests - weights.sum()
+    untried = requests - float(weights.sum())
     if untried < 4 * np.sqrt(weights @ (weights - 1)):
         untried = 0
-    limit = conformal_limit(costs, miss, weights, weights.max() + untried)
+    limit = conformal_limit(costs, miss, weights, float(weights.max()) + untried)
     return limit if np.isfinite(limit) else None
 
 
@@ -150,12 +150,16 @@ def _splits(feature: Labelled | Floats) -> Iterator[Labelled]:
             kept = np.sort(np.argsort(-sizes, kind="stable")[:most])
             codes = np.full(len(sizes), len(kept))
             codes[kept] = np.arange(len(kept))
-            yield Labelled(codes[feature.codes], [*(feature.names[i] for i in kept), "(other)"])
+            yield Labelled(
+                codes[feature.codes], [*(feature.names[i] for i in kept.tolist()), "(other)"]
+            )
         return
     missing = np.isnan(feature)
     values = np.unique(feature[~missing])
     if len(values) <= _MAX_CODES:
-        yield Labelled(np.searchsorted(values, feature), [*map(_spell, values), "(missing)"])
+        yield Labelled(
+            np.searchsorted(values, feature), [*map(_spell, values.tolist()), "(missing)"]
+        )
     for parts in (2, 4, 8) if len(values) > 2 else ():
         edges = np.quantile(feature[~missing], np.arange(1, parts) / parts, method="higher")
         # Round edges make a rule that can be typed in just as it is printed.

@@ -26,6 +26,8 @@ MAX_ERROR = 0.4
 _KINDS_OF_BIAS = ((0.2, 0.2, 0.7, 0.906, 0), (0.6, 0.1, 0.0, 0.075, 0.019))
 """The prior on (κ, gap), as a mild and a strong kind. Each has two standard deviations, their
 correlation, and its shares of the biased markets, in which rivals chase outcomes or shun them."""
+_DECISIVE = 4
+"""A bias is usual, so once the log favours one, a Bayes factor of 2 keeps most of it."""
 _EXACT_GAP = 0.002
 _SPREAD = 0.5
 _BID_ODDS, _BEND_ODDS, _FALLING_GAP_ODDS = 0.05, 0.5, 0.1
@@ -147,7 +149,7 @@ def _shrink_together(estimate: Floats, noise: Floats) -> Floats:
         means.append(mean + lean * spread)
         log_factors.append(np.log(2 * share) + _log_density(estimate, prior + noise) - unbiased)
     posterior_mean: Floats = softmax(log_factors) @ np.array(means)
-    return posterior_mean * _trust(2 * float(logsumexp(log_factors)))
+    return posterior_mean * _trust(_DECISIVE * float(logsumexp(log_factors)))
 
 
 @dataclass(frozen=True, kw_only=True)

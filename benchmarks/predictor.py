@@ -114,9 +114,9 @@ def main() -> None:
         jobs = [prepare(batches) for prepare in METHODS.values()]
         with threadpool_limits(1):
             seconds = np.median([[cpu_seconds(job) for job in jobs] for _ in range(7)], axis=0)
-        print(f"\n{draw.__name__ + ' columns':48}{'rows a second':>14}{'time':>8}")
+        print(f"\n{draw.__name__ + ' columns':56}{'rows a second':>14}{'time':>8}")
         for name, taken in zip(METHODS, seconds, strict=True):
-            print(f"{name:48}{count * BATCH / taken:14,.0f}{taken / seconds[0]:7.1f}×")
+            print(f"{name:56}{count * BATCH / taken:14,.0f}{taken / seconds[0]:7.1f}×")
 
 
 if __name__ == "__main__":

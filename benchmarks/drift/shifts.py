@@ -54,7 +54,7 @@ def runs(seed: int) -> Iterator[Run]:
         yield Run(
             odds,
             within=abs(errors[-1]) <= CLOSE,
-            overshoot=max((errors * np.sign(odds - 1)).max(), 0),
+            overshoot=max(0.0, (errors * np.sign(odds - 1)).max()),
             moved=(moves if odds == 1 else moves[:, 1]).max() > STILL,
         )
 

@@ -43,7 +43,7 @@ class Memory:
     """The ticks since the last change, or since the start."""
 
     @classmethod
-    def merged(cls, shards: Sequence["Memory"]) -> "Memory":
+    def merged(cls, shards: Sequence[Memory]) -> Memory:
         """The spans of all shards, in the order in which they began."""
         spans = [span for shard in shards for span in shard.spans]
         ages = [np.cumsum([span.ticks for span in shard.spans[::-1]])[::-1] for shard in shards]

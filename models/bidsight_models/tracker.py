@@ -54,14 +54,14 @@ class Tracker:
     """The ticks that the memory has taken in since the last refit."""
 
     @classmethod
-    def start(cls, width: int, feed: Feed) -> "Tracker":
+    def start(cls, width: int, feed: Feed) -> Tracker:
         """A tracker without evidence."""
         nothing = Estimate(np.zeros(width), np.zeros(width))
         memory = Memory([Span(CovarianceFit(width))])
         return cls(feed, nothing, memory, [(0.0, nothing)], CovarianceFit(width))
 
     @classmethod
-    def merged(cls, shards: Sequence["Tracker"], tolerance: Tolerance) -> "Tracker":
+    def merged(cls, shards: Sequence[Tracker], tolerance: Tolerance) -> Tracker:
         """The tracker of all shards' statistics added up."""
         whole, *others = copies = deepcopy(shards)
         for shard in others:

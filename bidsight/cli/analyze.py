@@ -241,7 +241,9 @@ def _deliver(result: object, json: bool, plot: Path | None) -> bool:
     from bidsight import analyze
 
     if skipped := getattr(result, "skipped_rows", 0):
-        typer.echo(f"Rows left out for an unknown location or an empty cell: {skipped:,}.", err=True)
+        typer.echo(
+            f"Rows left out for an unknown location or an empty cell: {skipped:,}.", err=True
+        )
     if plot is not None:
         analyze.plot(result, plot)
     if json:

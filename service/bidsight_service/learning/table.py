@@ -29,9 +29,10 @@ class Table:
     def nbytes(self) -> int:
         return (self.end - self.first) * self._rows.itemsize
 
-    def __getitem__(self, rows: Ints) -> NDArray[np.void]:
+    def __getitem__(self, rows: Ints) -> NDArray[Any]:
         """A copy of these rows."""
-        return self._rows.take(rows - self._base)
+        copied: NDArray[Any] = self._rows.take(rows - self._base)
+        return copied
 
     def get(self, column: str, rows: Ints) -> NDArray[Any]:
         values: NDArray[Any] = self._rows[column][rows - self._base]

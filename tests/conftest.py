@@ -3,6 +3,7 @@
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, and starve the other tests.
 
 import pytest
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from torch import Tensor, distributed, nn
 
 from bidsight_models.arrays import Bools, Ints
@@ -43,8 +44,8 @@ class Run:
 def training_run(seed: int, device: str, report: Callable[[str, float], None]) -> Iterator[Run]:
     """Seed PyTorch and, under `torchrun`, join the other processes.
 
-    One thread is as quick as several for networks this small, and keeps the result the same on
-    any number of cores. More cores help as more processes.
+    One thread is as quick as several for matrices this small, far quicker on a busy machine,
+    and keeps the result the same on any number of cores. More cores help as more processes.
     """
     place = _device(device)
     joins = "WORLD_SIZE" in os.environ and not distributed.is_initialized()
@@ -56,7 +57,7 @@ def training_run(seed: int, device: str, report: Callable[[str, float], None]) -
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # Unused rows decay into denormals, which are very slow.
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), threadpool_limits(1, "blas"):
             torch.manual_seed(seed)
             yield Run(np.random.default_rng(seed), place, rank, processes, report)
     finally:

@@ -12,7 +12,7 @@ demo: setup
 	$(BIN)/bidsight demo
 
 test: .venv/dev.stamp redis
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -36,7 +36,6 @@ def our_rate(wins) -> float:
         rows += len(inputs[0]) * torch.is_grad_enabled()
 
     with training_run(0, "cpu", lambda *_: None) as run:
-        torch.optim.Adam([torch.zeros(1)])  # Its first use imports much of PyTorch.
         start = time.process_time()
         basis, held = Basis(wins), run.random.random(len(wins)) < 0.1
         effects = Effects(basis, wins, np.zeros((len(wins), 0)))

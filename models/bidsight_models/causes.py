@@ -88,7 +88,8 @@ def allow_for(
     the log-determinant of its precision.
     """
     rows = np.column_stack([gram[columns], slope[columns]]).astype(np.float64, copy=False)
-    root, _ = dpotrf(np.add(gram[columns][:, columns], precision, dtype=np.float64), lower=True)
+    block = gram[columns][:, columns] + precision
+    root, _ = dpotrf(block.astype(np.float64, copy=False), lower=True)
     solved = dtrsm(1.0, root, rows.T, side=1, lower=1, trans_a=1, overwrite_b=1)
     lost, explained = solved[:-1], solved[-1]
     evidence = float(explained @ explained / 2 - np.log(root.diagonal()).sum())

@@ -25,7 +25,8 @@ def as_rows(features: Any) -> Rows:
 
 def scaled(rows: Rows, factors: Floats) -> Rows:
     """Each row times its factor."""
-    return rows.multiply(factors[:, None]).tocsr() if issparse(rows) else rows * factors[:, None]
+    column = factors[:, None]
+    return rows * column if isinstance(rows, np.ndarray) else rows.multiply(column).tocsr()
 
 
 def products(rows: Rows, targets: Floats) -> tuple[Floats, Floats]:

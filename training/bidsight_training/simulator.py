@@ -77,13 +77,14 @@ class Auctions:
         noise = (edges - world.rivals_know * signals[:, None]) / np.sqrt(1 - world.rivals_know**2)
         below = shares[:, None] * noise_cdf(world, noise)
         wins = below.sum(axis=0)
-        bids = np.maximum(
-            np.exp(self.location[:, None] + self.scale[:, None] * edges), self.floor[:, None]
-        )
+        log_rivals: Floats = self.location[:, None] + self.scale[:, None] * edges
+        rivals: Floats = np.exp(log_rivals)
+        bids: Floats = np.maximum(rivals, self.floor[:, None])
         if world.auction == "first":
             cost = bids * wins
         else:
-            middles = np.concatenate([bids[:, :1], np.sqrt(bids[:, 1:] * bids[:, :-1])], axis=1)
+            between = np.sqrt(bids[:, 1:] * bids[:, :-1])
+            middles = np.concatenate([bids[:, :1], between], axis=1)
             cost = (middles * np.diff(wins, prepend=0)).cumsum(axis=1)
         gain = 1000 * value * expit(self.log_odds[:, None] + world.signal * signals) @ below - cost
         return np.where(gain.max(axis=1) > 0, bids[np.arange(len(bids)), gain.argmax(axis=1)], 0)

@@ -16,6 +16,7 @@ from torch import Tensor, distributed, nn
 
 from bidsight_models.arrays import Bools, Ints
 from bidsight_models.errors import InputError
+from bidsight_training.estimator.adam import Adam
 
 Fetch = Callable[[Ints], Sequence[NDArray[Any]]]
 """Gives a network's inputs for some rows, and last their weights."""
@@ -98,11 +99,7 @@ class Descent:
         self._module: nn.Module = network.to(run.device)
         if run.processes > 1:
             self._module = nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
-        groups = []
-        for name, parameter in network.named_parameters():
-            spread = next((priors[part] for part in priors if part in name), np.inf)
-            groups.append({"params": [parameter], "weight_decay": 1 / (evidence * spread**2)})
-        self._optimizer = torch.optim.Adam(groups, lr=rate, betas=(0.9, 0.99), fused=True)
+        self._optimizer = Adam(network, evidence, priors)
         self._batch = 0
 
     def fit(self, used: Bools, held: Bools, step: str, tolerance: float) -> None:
@@ -129,12 +126,9 @@ class Descent:
             self._network.load_state_dict(state)
 
     def _steps(self, batches: Iterator[list[Tensor]], rate: float) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
         for *inputs, weight in batches:
-            self._optimizer.zero_grad()
             (self._module(*inputs) * weight).mean().backward()
-            self._optimizer.step()
+            self._optimizer.step(rate)
 
     @torch.no_grad()
     def _loss(self, columns: list[Tensor]) -> float:

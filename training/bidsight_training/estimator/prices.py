@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
@@ -130,19 +131,15 @@ class MarketNetwork(nn.Module):
         summaries, ends, fraction, width = self._gap(ids, log_price)
         residual, _ = self._bid_residual(summaries, bid)
         sharpness = (-summaries[:, [LOG_SCALE]]).exp()
-        change = torch.zeros(3, requires_grad=True)
-        search = torch.optim.LBFGS([change], max_iter=8, line_search_fn="strong_wolfe")
 
-        def loss() -> Tensor:
-            search.zero_grad()
+        def loss(point: Floats) -> tuple[float, Floats]:
+            change = tensor(point).requires_grad_()
             moved = bend((ends - change[0] * sharpness) / change[1].exp(), self.skew + change[2])
             data = self._price_loss(moved, fraction, width, residual, exact, side) @ weight
             total = (data + change.square().sum() / 2 / _CALIBRATION_PRIOR**2) / weight.sum()
-            total.backward()  # type: ignore[no-untyped-call]
-            return total.detach()
+            return total.item(), torch.autograd.grad(total, change)[0].double().numpy()
 
-        search.step(loss)  # type: ignore[no-untyped-call]
-        return change.detach().double().numpy()
+        return minimize(loss, np.zeros(3), jac=True, method="L-BFGS-B", options={"maxfun": 12}).x
 
     def _gap(self, ids: Tensor, log_price: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The summaries; and of the gap that holds the price, its ends' unbent scores, how far

@@ -129,9 +129,12 @@ def _is_scattered(places: Floats, place: Ints, *, counted: bool) -> bool:
 def _forecast(centres: Floats, counts: Floats, miss: float) -> tuple[Floats, Floats, Floats]:
     """Each area's expected count and interval. Errors are measured on the square-root scale."""
     basis = spline_basis(centres, min(len(counts) / 4, _MAX_SPLINES))
+    highest = float(np.log(counts.sum()))
 
     def predict(theta: Floats) -> Floats:
-        return np.asarray(np.exp(np.minimum(theta[0] + basis @ theta[1:], np.log(counts.sum()))))
+        log_means: Floats = theta[0] + basis @ theta[1:]
+        capped: Floats = log_means.clip(max=highest)
+        return np.exp(capped)
 
     fold = np.random.default_rng(0).permutation(len(counts)) % _FOLDS
     unseen = np.empty(len(counts))

@@ -17,7 +17,7 @@ test: .venv/dev.stamp redis
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 
 bench-setup: .venv/bench.stamp redis

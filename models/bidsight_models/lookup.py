@@ -24,12 +24,12 @@ class QuickLookup:
         self._mask, self._highest = np.uint64(len(self._table) - 1), np.uint64(0)
         pairs = zip(vocabularies, self._salts, strict=True)
         for known, salt in sorted(pairs, key=lambda pair: -len(pair[0])):
-            # No numbers: unlike texts, they share hashes. 2**64 - 1 has that of 7.
-            words = [word for word in known if type(word) is not int]
-            keys = np.array([hash(word) for word in words]).view(np.uint64) ^ salt
+            # Texts alone: for any other key, some whole number is known to have the same hash.
+            words = [word for word in known if type(word) is str]
+            keys = np.array([hash(word) for word in words], np.int64).view(np.uint64) ^ salt
             rows = np.array([known[word] for word in words], np.uint64)
             self._table[keys & self._mask] = keys ^ rows
-            self._highest = max(self._highest, rows.max())
+            self._highest = max(self._highest, rows.max(initial=0))
 
     def find(self, records: Sequence[Sequence[Any]], columns: list[int]) -> Ints:
         """The rows of these columns, 0 for a miss. A record has a value for each vocabulary."""

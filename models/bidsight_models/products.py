@@ -16,11 +16,13 @@ _SPARSE_SHARE = 0.125
 
 def as_rows(features: Any) -> Rows:
     """The features as floats, without a copy where they are already. float32 stays so."""
-    if issparse(features):
-        if features.nnz <= _SPARSE_SHARE * prod(features.shape):
-            return features.tocsr().astype(float, copy=False)
-        features = features.toarray()
-    return np.asarray(features, "f" if getattr(features, "dtype", None) == np.float32 else float)
+    kind = np.float32 if getattr(features, "dtype", None) == np.float32 else np.float64
+    if not issparse(features):
+        return np.asarray(features, kind)
+    rows: Rows = features.astype(kind, copy=False)
+    if rows.nnz > _SPARSE_SHARE * prod(rows.shape):
+        return rows.toarray()
+    return rows.tocsr().astype(float, copy=False)
 
 
 def scaled(rows: Rows, factors: Floats) -> Rows:

@@ -1,4 +1,4 @@
-"""The HTTP routes. The busy ones are served from `routes.py`, as `protocol.py` serves them."""
+"""The HTTP routes. The busy ones are served from `routes.py`, as `direct.py` serves them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -93,8 +93,12 @@ class DirectProtocol(GuardedProtocol):
         self._hand_over(super().shutdown)
 
     def _respond(self, reply: Reply) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(as_http(reply))
+        if self.transport.is_closing():
+            return
+        if self._retired:
+            self._close_with(reply)
+            return
+        self.transport.write(as_http(reply))
         if self._put_off:
             self.loop.call_soon(self._catch_up)  # The caller may be in the midst of a batch.
         else:

@@ -114,8 +114,11 @@ class GuardedProtocol(HttpToolsProtocol):
         cycle = self.cycle  # A request may have been refused by its head, before its body came.
         answered = cycle and cycle.scope is self.scope and cycle.response_started
         if not (answered or self.transport.is_closing()):
-            reply = refuse("other", HttpError(status, message))
-            self.transport.write(as_http(Reply(reply.body, status, reply.headers + _CLOSE)))
+            self._close_with(refuse("other", HttpError(status, message)))
+        self.transport.close()
+
+    def _close_with(self, reply: Reply) -> None:
+        self.transport.write(as_http(Reply(reply.body, reply.status, reply.headers + _CLOSE)))
         self.transport.close()
 
 

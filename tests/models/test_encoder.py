@@ -139,6 +139,11 @@ def assert_agrees(frame, rows):
         assert encode_frame(ENCODER, frame).tolist() == expected
 
 
+def test_a_number_with_the_hash_of_none_is_not_missing():
+    rows = ENCODER.pick_all([{"site": "7"}, {"site": hash(None)}] * MANY_ROWS)
+    assert ENCODER.encode_all(rows).tolist() == list(map(ENCODER.encode, rows))
+
+
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)
 @given(st.data(), st.sampled_from(list(COLUMNS)))
 def test_columns_and_rows_encode_alike(data, name):

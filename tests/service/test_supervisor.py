@@ -13,6 +13,7 @@ import pytest
 
 from bidsight_models.bundle import Bundle
 from tests.service.harness import BIDSIGHT, serve, traffic, wait_for
+from tests.service.learning.parts import redis_of
 from tests.service.sockets import Connection, body_for, post
 
 
@@ -128,6 +129,19 @@ def test_sigterm_drains(bundle_path, sample_requests):
         assert unfinished.ids() == ["late"]
         assert service.process.wait() == 0
         assert not any(map(is_alive, family))
+
+
+def test_an_event_that_waits_at_sigterm_is_answered_and_ends_its_connection(bundle_path):
+    with serve(bundle_path, "--no-learner", "--drain", 1) as service, Connection(service) as client:
+        (redis := redis_of(service)).suspend()
+        try:
+            client.send(post(b'{"events": [{"id": 1, "type": "win"}]}', path="/v1/events"))
+            service.client.get("/healthz")  # By now the server has read it.
+            service.process.terminate()
+            assert client.reply().headers["connection"] == "close"
+        finally:
+            redis.resume()
+        assert client.is_closed()
 
 
 def test_killing_the_supervisor_leaves_nothing_behind(bundle_path):

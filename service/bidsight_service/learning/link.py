@@ -135,7 +135,8 @@ class Link:
         if self._published and not self._current() and time.monotonic() > self._model_due:
             reason = f"The learner has model {self._published.model}. Give it this one."
             return {"state": "no_learner", "reason": reason}
-        if any(report.now - report.refused < FULL_FOR for report in self._reports):
+        frozen = (current := self._current()) and current.status["state"] == "frozen"
+        if not frozen and any(report.now - report.refused < FULL_FOR for report in self._reports):
             return {"state": "full", "reason": FULL}
         return {}
 

@@ -141,9 +141,14 @@ def test_a_worker_buffers_only_so_much_while_redis_is_away(settings, monkeypatch
         asyncio.run(scenario(server))
 
 
+@pytest.mark.parametrize(
+    ("patience", "during", "after"), [(1e9, "full", "learning"), (0.1, "frozen", "frozen")]
+)
 def test_at_its_limit_the_stream_stops_growing_says_so_and_keeps_what_it_took(
-    settings, server, monkeypatch
+    settings, server, monkeypatch, patience, during, after
 ):
+    monkeypatch.setattr("bidsight_models.online._OUTCOME_PATIENCE", patience)
+
     async def scenario():
         given, before = settings(server.url, learning_memory="100KB"), dropped("memory_limit")
         async with Replica(given) as replica:
@@ -154,18 +159,19 @@ def test_at_its_limit_the_stream_stops_growing_says_so_and_keeps_what_it_took(
             assert dropped("memory_limit") - before > 4000
             status = await replica.status()
             assert (status["state"], status["pending"]) == ("no_learner", taken)
-            assert await replica.win(range(12), "outcome") == 503
+            assert await replica.win(range(9), "outcome") == 503
             assert server.client.memory_usage(store.Store(given).key("events", 0), 0) < 100_000
             async with learning(given):
                 status = await replica.until(pending=0)
                 assert status["wins"] == taken > 100
-                assert status["received"]["outcome"] == 12
+                assert status["received"]["outcome"] == 9
                 replica.score(range(5000, 6000))
-                assert "--learning-memory" in (await replica.until(state="full"))["reason"]
+                assert await replica.win(range(5000, 6000)) == 503
+                await replica.until(state=during)
                 up = next(m for m in await replica.metrics() if m.name == "bidsight_learner_up")
                 assert up.samples[0].value == 1
                 monkeypatch.setattr("bidsight_service.learning.link.FULL_FOR", 0)
-                assert (await replica.status())["state"] in ("learning", "frozen")
+                assert (await replica.status())["state"] == after
 
     asyncio.run(scenario())
 

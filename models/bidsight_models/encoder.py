@@ -168,6 +168,7 @@ class Encoder:
         return ids
 
     def _encode_together(self, rows: Sequence[Sequence[Any]]) -> Ints:
+        quick = self._quick  # Any first batch builds it, so that a model's trial does.
         starts, texts = self._starts, []
         ids = np.empty((len(rows), self.slots), np.int32)
         for i, (block, first) in enumerate(zip(self.blocks, rows[0], strict=True)):
@@ -177,7 +178,7 @@ class Encoder:
                 part = ids[:, starts[i] : starts[i + 1]]
                 part[:] = _matrix(block.column([values[i] for values in rows]), *part.shape)
         if texts:
-            found = self._quick.find(rows, texts)
+            found = quick.find(rows, texts)
             missed, others = np.flatnonzero(found == 0), []
             for place in missed.tolist():
                 i = texts[place % len(texts)]

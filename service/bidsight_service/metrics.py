@@ -114,14 +114,13 @@ class Recorder:
         self._rows += len(answers.results)
         if self._rows >= FLUSH_ROWS:
             self.flush()
-        elif self._timer is None:
+        else:
             self._flush_soon()
 
     def time(self, route: str, seconds: float) -> None:
         """Note the duration of a request that no batch follows."""
         self.durations[route].append(seconds)
-        if self._timer is None:
-            self._flush_soon()
+        self._flush_soon()
 
     def flush(self) -> None:
         """Bring the metrics up to date."""
@@ -136,7 +135,8 @@ class Recorder:
         self._rows, self._timer = 0, None
 
     def _flush_soon(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self.flush)
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(FLUSH_SECONDS, self.flush)
 
     def _observe(self) -> None:
         table = np.frombuffer(self._tables).reshape(self._rows, -1).T

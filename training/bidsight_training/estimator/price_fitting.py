@@ -8,7 +8,7 @@ from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_training.bidlog import BidLog
 from bidsight_training.estimator.basis import Basis
 from bidsight_training.estimator.loop import Descent, Run
-from bidsight_training.estimator.prices import MarketNetwork, Reading, inputs
+from bidsight_training.estimator.prices import SUMMARIES, MarketNetwork, Reading, inputs
 from bidsight_training.sampling import effective_size
 
 _PRIORS = {"embedding": 0.1, "stretch.weight": 0.05, "stretch.bias": 1.0, "weight": 0.3}
@@ -65,7 +65,9 @@ class MarketFitter:
     def shares(self, network: MarketNetwork, rows: Ints) -> Floats:
         """Each table row's share of the summaries, or zeros where that would give away the
         outcomes of these `rows`."""
-        return network.shares(self.sample.ids) * (not self._weighted_by_outcome(rows))
+        if self._weighted_by_outcome(rows):
+            return np.zeros((self.basis.encoder.rows, SUMMARIES))
+        return network.shares(self.sample.ids)
 
     def _weighted_by_outcome(self, rows: Ints) -> bool:
         weight, positive = self.log.weight[rows], self.log.outcome[rows] == 1

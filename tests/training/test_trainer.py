@@ -199,3 +199,11 @@ def test_traffic_that_was_never_bid_on_does_not_run_away():
     auctions = replace(auctions, bid=auctions.bid * ~skipped)
     utility = score(bidsight.train(auctions.log()), auctions)["utility"].to_numpy()
     assert utility[skipped].mean() == pytest.approx(auctions.rate[skipped].mean(), rel=0.4)
+
+
+def test_prices_in_billions_are_learned_as_small_ones_are():
+    auctions = draw(rows=3_000)
+    dear = replace(auctions, bid=auctions.bid * 2**32, rival=auctions.rival * 2**32)
+    scores = score(bidsight.train(dear.log()), dear)
+    assert scores["price_mean"].mean() == pytest.approx(dear.price.mean(), rel=0.3)
+    assert 0.3 < (scores["price_std"] / scores["price_mean"]).mean() < 1.5

@@ -56,10 +56,12 @@ class PriceHead(nn.Module):
         self.twice_above = Affine(-np.eye(len(knots)), 1 - 2 * TAIL)
 
         # E[mᵏ] = level₀ᵏ + Σ P(m > knot_j) (level_jᵏ − level_{j−1}ᵏ)
-        powers = price_levels(knots)[:, None] ** np.array([1, 2])
+        # Both are divided by a usual price, or the second one's square could overflow.
+        self.unit = float(np.exp(np.median(knots)))
+        powers = price_levels(knots)[:, None] ** np.array([1, 2]) / self.unit
         powers = powers @ np.array([_LEVEL["mean"], _LEVEL["variance"]])
         self.moments = Affine(np.pad(np.diff(powers, axis=0), ((1, 1), (0, 0))) / 2, powers[0])
-        self.centring = tensor(-np.outer(_LEVEL["mean"], _LEVEL["variance"]))
+        self.centring = tensor(-np.outer(_LEVEL["mean"], _LEVEL["variance"]) * self.unit**2)
         # A quantile's log is the first knot plus each gap as far as the score reaches into it.
         lower, upper = np.eye(len(knots))[:, :-1], np.eye(len(knots))[:, 1:]
         self.distance = Affine(np.tile(-lower, 2), _INTERVAL.repeat(len(knots) - 1))
@@ -73,7 +75,7 @@ class PriceHead(nn.Module):
         scores = torch.addmm(twice, softplus, self.bending, beta=self.straight)
         moments = self.moments(self.twice_above(torch.erf(scores * 0.5**0.5)).relu())
         ends = self.quantiles((self.distance(scores) / self.rise(scores)).clamp(0, 1))
-        return scores, torch.addmm(moments, moments * moments, self.centring), ends
+        return scores, torch.addmm(moments, moments * moments, self.centring, beta=self.unit), ends
 
 
 class OutcomeHead(nn.Module):

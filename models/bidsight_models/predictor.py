@@ -101,9 +101,9 @@ class CovarianceFit:
 
     def solve(self) -> Floats:
         """The coefficients. Each solve starts from the last, so solving often is cheap."""
-        scale = np.sqrt(self.gram.diagonal()) / sqrt(self.count or 1.0)
+        shares = self.penalties / sqrt(self.count or 1.0)
         self._coefficients = square_root_lasso(
-            self.gram, self.moment, self.square, self.penalties * scale, self._coefficients
+            self.gram, self.moment, self.square, shares, self._coefficients
         )
         return self._coefficients.copy()
 

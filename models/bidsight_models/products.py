@@ -34,7 +34,8 @@ def scaled(rows: Rows, factors: Floats) -> Rows:
 def products(rows: Rows, targets: Floats) -> tuple[Floats, Floats]:
     """`F'F` and `F'y`."""
     if isinstance(rows, np.ndarray):
-        return rows.T @ rows, targets.astype(rows.dtype, copy=False) @ rows
+        moment = targets.astype(rows.dtype, copy=False) @ rows  # First: it fills the cache faster.
+        return rows.T @ rows, moment
     sizes = rows.indptr[1:] - rows.indptr[:-1]
     if rows.nnz > len(targets) and (sizes == sizes[0]).all() and (rows.data == 1).all():
         return _count(rows.indices.reshape(len(targets), -1), rows.shape[1], targets)
@@ -43,8 +44,9 @@ def products(rows: Rows, targets: Floats) -> tuple[Floats, Floats]:
 
 def _count(places: Ints, width: int, targets: Floats) -> tuple[Floats, Floats]:
     """For one-hot rows, which all have ones in equally many places, `F'F` is a count of pairs."""
-    slots = places.T.astype(np.intp, order="C")
-    pairs = np.concatenate([slots[:k] + slots[k] * width for k in range(1, len(slots))])
+    slots = places.T.astype(np.min_scalar_type(width * width), order="C")
+    starts = slots * width
+    pairs = np.concatenate([slots[k:] + starts[:-k] for k in range(1, len(slots))], dtype=np.intp)
     counts = np.bincount(pairs.ravel(), minlength=width * width).reshape(width, width)
     gram = np.add(counts, counts.T, dtype=float)
     # Each one has been paired with every other one of its row.

@@ -72,7 +72,7 @@ def test_meets_the_optimality_conditions(seed):
     assert (np.abs(slope) <= weights + 1e-9).all()
 
 
-@pytest.mark.parametrize("rows", [8, 25, 500])
+@pytest.mark.parametrize("rows", [4, 8, 25, 500])
 def test_collinear_columns_and_too_few_rows_reach_the_minimum(rows):
     rng = np.random.default_rng(rows)
     blocks = [np.eye(levels)[rng.integers(levels, size=rows)] for levels in (2, 5, 12)]
@@ -94,6 +94,16 @@ def test_no_data_and_unseen_columns_give_zeros():
     features, targets = problem()
     features[:, [0, 5]] = 0
     assert not fitted(features, targets).solve()[[0, 5]].any()
+
+
+def test_a_coefficient_leaves_when_its_column_is_barred_or_forgotten():
+    features, targets = problem()
+    fit, without = fitted(features, targets), fitted(np.delete(features, 1, 1), targets)
+    assert fit.solve()[1]
+    fit.penalties[1] = np.inf
+    assert_allclose(fit.solve(), np.insert(without.solve(), 1, 0))
+    fit.forget(0)
+    assert not fit.solve().any()
 
 
 def test_row_by_row_equals_one_batch():

@@ -27,17 +27,18 @@ class Correction(msgspec.Struct, frozen=True, dict=True):
 
     def shifts(self, ids: Ints) -> Floats:
         """`[rows, 2]`: what to add to the outcome's log-odds, and to the log price."""
-        edges, pairs, everywhere, reach = self._table
-        total = np.add.reduce(pairs[edges.searchsorted(ids, "right")], 1, initial=everywhere)
+        pairs, everywhere, reach = self._table
+        total = np.add.reduce(pairs.take(ids, mode="clip"), 1, initial=everywhere)
         shifts: Floats = np.ndarray((len(ids), 2), np.float64, total)
         return shifts if reach <= BOUND else np.minimum(np.maximum(shifts, -BOUND), BOUND)
 
     @cached_property
-    def _table(self) -> tuple[Ints, NDArray[np.complex128], complex, float]:
+    def _table(self) -> tuple[NDArray[np.complex128], complex, float]:
         # A pair of shifts is one complex number, so that one look-up and one sum serve both.
-        pairs = np.zeros(2 * len(self.segments) + 1, np.complex128)
-        pairs[1::2] = [complex(*segment[2:]) for segment in self.segments]
-        reach = np.abs(pairs).sum() + abs(everywhere := complex(*self.everywhere))
-        # `edges.searchsorted(id, "right")` is 2k + 1 inside segment k, and even outside all.
-        edges = np.array([segment[:2] for segment in self.segments], np.int32).ravel()
-        return edges, pairs, everywhere, reach
+        # The last id stands for all later ones, and pages that stay 0 take no memory.
+        pairs = np.zeros(max((each[1] for each in self.segments), default=0) + 1, np.complex128)
+        reach = abs(everywhere := complex(*self.everywhere))
+        for start, stop, outcome, price in self.segments:
+            pairs[start:stop] = pair = complex(outcome, price)
+            reach += abs(pair)
+        return pairs, everywhere, reach

@@ -196,4 +196,4 @@ class Encoder:
 
 
 def _matrix(flat: Iterable[int], rows: int, width: int) -> Ints:
-    return np.ndarray((rows, width), np.int32, struct.Struct(f"{rows * width}i").pack(*flat))
+    return np.ndarray((rows, width), np.int32, struct.pack(f"{rows * width}i", *flat))

@@ -1,5 +1,7 @@
 """The ONNX graph's contract, and the one place that runs it."""
 
+import threading
+
 import numpy as np
 import onnxruntime
 
@@ -42,12 +44,35 @@ class Graph:
         self.session = onnxruntime.InferenceSession(
             graph, options, providers=["CPUExecutionProvider"]
         )
+        self._lone = _LoneRow(self.session)
 
     def run(self, ids: Ints) -> tuple[Floats, Floats]:
         """The `summary` and `price_scores` of int32 `ids`."""
+        if len(ids) == 1:
+            return self._lone.run(ids)
         if len(ids) > _PIECE:
             pieces = [self.run(ids[start : start + _PIECE]) for start in range(0, len(ids), _PIECE)]
             summaries, scores = zip(*pieces, strict=True)
             return np.concatenate(summaries), np.concatenate(scores)
         summary, price_scores = self.session.run(_FETCHED, {INPUT: ids})
         return summary, price_scores
+
+
+class _LoneRow(threading.local):
+    """Each thread's arrays for one row. Binding them once saves a sixth of such a run."""
+
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
+        self._session, self._binding = session, session.io_binding()
+        width = {arg.name: arg.shape[1] for arg in session.get_inputs() + session.get_outputs()}
+        self._ids = np.zeros((1, width[INPUT]), np.int32)
+        self._outputs = [np.zeros((1, width[name]), np.float32) for name in _FETCHED]
+        value = onnxruntime.OrtValue.ortvalue_from_numpy
+        self._binding.bind_ortvalue_input(INPUT, value(self._ids))
+        for name, output in zip(_FETCHED, self._outputs, strict=True):
+            self._binding.bind_ortvalue_output(name, value(output))
+
+    def run(self, ids: Ints) -> tuple[Floats, Floats]:
+        self._ids[:] = ids
+        self._session.run_with_iobinding(self._binding)
+        summary, price_scores = self._outputs
+        return summary.copy(), price_scores.copy()

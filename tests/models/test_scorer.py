@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -39,6 +41,12 @@ def test_a_row_scores_the_same_alone_and_among_rows_with_other_terms(scorer, sam
         assert numbers(*scorer.score([request])) == pytest.approx(numbers(together), rel=1e-4)
         assert (together["win_probability"] is None) == ("bid" not in request)
         assert (together["best_bid"] is None) == ("value" not in request)
+
+
+def test_threads_that_share_a_scorer_get_their_own_results(scorer, sample_requests):
+    requests = [[request | {"value": 0.1}] for request in sample_requests[:100]] * 5
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(scorer.score, requests)) == list(map(scorer.score, requests))
 
 
 def test_the_weights_turn_the_plain_rate_into_the_utility(scorer, sample_requests):

@@ -18,15 +18,18 @@ from scipy.special import ndtr
 from bidsight_models.arrays import Floats
 from bidsight_models.market import Market
 
-TOLERANCE = 0.01
-"""The bid is the lowest within this share of the best surplus, whose top is often very flat."""
+TOLERANCE = 0.001
+"""The bid is the lowest within this share of the best surplus, whose top is often very flat.
+
+Each bundle keeps the share that it was trained with, so that an upgrade doesn't raise its bids.
+"""
 _CELL_WIDTH = 0.08
 _MOST_CELLS, _MOST_OUTER_CELLS = 10, 3
 _OUTER_GAPS = [0, -4, -3, -2, -1]
 """These lie beyond all but a stray price of the log."""
 _NEVER = np.array(1e-24, np.float32)
 """A smaller chance counts as none, since the smallest floats are slow on some processors."""
-_ENOUGH, _ZERO, _TINY = (np.array(each, np.float32) for each in (1 - TOLERANCE, 0, 1e-20))
+_ZERO, _TINY = (np.array(each, np.float32) for each in (0, 1e-20))
 """NumPy takes arrays more quickly than Python's numbers."""
 
 
@@ -56,11 +59,16 @@ class _Cells(NamedTuple):
 
 
 def best_bid(
-    market: Market, worth: Floats, floor: Floats | None, ceiling: Floats, first_price: Floats | None
+    market: Market,
+    worth: Floats,
+    floor: Floats | None,
+    ceiling: Floats,
+    first_price: Floats | None,
+    tolerance: float = TOLERANCE,
 ) -> tuple[Floats, Floats]:
     """Each row's best bid and its surplus: 0 where no bid makes a profit, NaN where `worth` is."""
     level, bids, surplus, slope, gain = surplus_curve(market, worth, floor, ceiling, first_price)
-    target = _ENOUGH * np.maximum.reduce(surplus)
+    target = (1 - tolerance) * np.maximum.reduce(surplus)
     excess = surplus - target
     lowest = (excess >= _ZERO).argmax(0), np.arange(len(worth))
     bid = (bids - excess / np.maximum(slope, _TINY))[lowest]

@@ -31,9 +31,14 @@ class _Header(msgspec.Struct):
 class Bundle:
     """A bundle in memory. Make one with `seal` or `read`."""
 
-    manifest: Manifest
+    manifest_json: bytes
     features_json: bytes
     graph: bytes
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """With defaults for the fields that the release which trained it did not have."""
+        return msgspec.json.decode(self.manifest_json, type=Manifest)
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
@@ -47,19 +52,20 @@ class Bundle:
         manifest = msgspec.structs.replace(
             manifest, checksums={name: _digest(data) for name, data in files.items()}
         )
-        version = _version(msgspec.json.encode(manifest))
-        return cls(msgspec.structs.replace(manifest, version=version), files[FEATURES], graph)
+        manifest = msgspec.structs.replace(
+            manifest, version=_version(msgspec.json.encode(manifest))
+        )
+        return cls(msgspec.json.format(msgspec.json.encode(manifest)), files[FEATURES], graph)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Bundle:
         """Load the bundle at `path`, after checking every byte of it."""
         folder = Path(path)
-        manifest = _read_manifest(folder)
-        files = {name: _read(folder / name) for name in (FEATURES, GRAPH)}
-        for name, data in files.items():
-            if _digest(data) != manifest.checksums.get(name):
+        bundle = cls(_read_manifest(folder), _read(folder / FEATURES), _read(folder / GRAPH))
+        for name, data in ((FEATURES, bundle.features_json), (GRAPH, bundle.graph)):
+            if _digest(data) != bundle.manifest.checksums.get(name):
                 raise BundleError(f"{folder / name} is damaged: its checksum is wrong. {REMEDY}")
-        return cls(manifest, files[FEATURES], files[GRAPH])
+        return bundle
 
     def write(self, path: str | os.PathLike[str], extras: Mapping[str, bytes] = {}) -> None:
         """Put the bundle at `path` in one step. The one that it replaces becomes `path.previous`.
@@ -72,7 +78,7 @@ class Bundle:
             **extras,
             FEATURES: self.features_json,
             GRAPH: self.graph,
-            MANIFEST: msgspec.json.format(msgspec.json.encode(self.manifest)),
+            MANIFEST: self.manifest_json,
         }
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
             staged = Path(scratch) / "bundle"
@@ -116,7 +122,7 @@ def _previous(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.previous")
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> bytes:
     file = folder / MANIFEST
     if not file.is_file():
         raise BundleError(
@@ -136,7 +142,7 @@ def _read_manifest(folder: Path) -> Manifest:
         raise BundleError(f"{file} is damaged: {error}. {REMEDY}") from None
     if manifest.version != _version(data):
         raise BundleError(f"{file} is damaged: it was changed after training. {REMEDY}")
-    return manifest
+    return data
 
 
 def _read(file: Path) -> bytes:

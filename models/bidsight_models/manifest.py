@@ -45,6 +45,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The outcome's log-odds gained for each unit of that normal score."""
     bend: tuple[float, ...] = ()
     """Log-odds on top of that at scores from −3 to 3 in steps of 0.25; empty if there are none."""
+    bid_tolerance: float = 0.01
+    """The share of the best surplus that `best_bid` gives up for a lower bid."""
     wins: int
     """How many wins the outcome models learned from."""
     outcome_rate: float

@@ -202,7 +202,8 @@ class Scorer:
             first_price = terms.first_price
             if first_price is None and self.manifest.auction == "first":
                 first_price = np.ones(len(ceiling))
-            found = best_bid(market, 1000 * terms.value, floor, ceiling, first_price)
+            worth, tolerance = 1000 * terms.value, self.manifest.bid_tolerance
+            found = best_bid(market, worth, floor, ceiling, first_price, tolerance)
             columns["best_bid"], columns["expected_surplus"] = found
         return columns
 

@@ -83,7 +83,7 @@ def test_the_best_bid_matches_brute_force(location, scale, base, kappa, floor_sh
     (bid,), (expected,) = best_bid(market, one(worth), one(floor), one(ceiling), one(first_price))
     earned = surplus[np.searchsorted(rivals, bid) - 1]
     assert floor <= bid <= ceiling
-    assert earned >= 0.98 * best
+    assert earned >= 0.995 * best
     assert expected == pytest.approx(earned, rel=0.02)
     assert bid <= 1.001 * bids[surplus[bids <= ceiling].argmax()]
 

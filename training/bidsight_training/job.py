@@ -60,7 +60,7 @@ def train(
         bundle.write(out, {REPORT: training_page(Scorer(bundle), log, findings)})
     summary = describe_findings(findings)
     return TrainedBundle(
-        bundle.manifest, bundle.features_json, bundle.graph, findings, summary, reading
+        bundle.manifest_json, bundle.features_json, bundle.graph, findings, summary, reading
     )
 
 

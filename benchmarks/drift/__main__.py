@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("--wins", type=int, default=100_000, help="in each simulated stream")
     parser.add_argument("--seeds", type=int, default=3, help="to report; at least 2")
     parser.add_argument("--first-seed", type=int, default=TUNING_SEED + 1)
+    parser.add_argument("--longer", type=int, default=1, help="times the wins after each shift")
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--mobile", type=Path, help="run on iPinYou's mobile.csv.gz instead")
     instead.add_argument("--campaigns", type=Path, help="run on iPinYou's campaigns.csv.gz instead")
@@ -53,7 +54,7 @@ def main() -> None:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     if options.shifts:
-        table = shifts.summary(seeds)
+        table = shifts.summary(seeds, options.longer)
     elif path := options.mobile or options.campaigns:
         cases = partial(mobile if options.mobile else campaigns, path)
         table = compare("Log-loss, 1e-6 nats a win", cases, seeds)

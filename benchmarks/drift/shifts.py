@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 from rich.table import Table
+from scipy.optimize import brentq
+from scipy.special import expit, logit
 
 import bidsight
 from benchmarks.drift.cases import TRAINING_AUCTIONS, WORLD
-from bidsight_models.evidence import Auctions
+from bidsight_models.arrays import Bools
+from bidsight_models.evidence import Auctions, expected_outcomes
 from bidsight_models.frames import encode_frame
 from bidsight_models.online import OnlineModel
 from bidsight_models.scorer import Scorer
@@ -27,12 +30,14 @@ class Run(NamedTuple):
     odds: float
     within: bool
     """Whether the segment ends close to the truth."""
+    oracle_within: bool
+    """The same for one who knows the segment and the date, and holds nothing back."""
     overshoot: float
     moved: bool
     """Whether traffic without a shift ever left the bundle's utility."""
 
 
-def runs(seed: int) -> Iterator[Run]:
+def runs(seed: int, longer: int) -> Iterator[Run]:
     """Each shift of each segment. Odd seeds have the higher outcome rate."""
     market = Simulator(WORLD if seed % 2 else WORLDS["informed"], seed)
     scorer = Scorer(bidsight.train(market.draw(TRAINING_AUCTIONS).log()))
@@ -44,40 +49,54 @@ def runs(seed: int) -> Iterator[Run]:
         plain = scorer.columns(ids)["utility"]
 
         means = []
-        for phase, count in ((None, CALM_AUCTIONS), (shift, AUCTIONS[odds])):
-            for _ in _teach(model, scorer, market, count, phase):
+        for phase, count in ((None, CALM_AUCTIONS), (shift, longer * AUCTIONS[odds])):
+            features, wins, outcome = _wins(scorer, market, count, phase)
+            for rows in np.array_split(np.arange(len(wins)), count // PUBLISH_EVERY):
+                model.learn_outcomes(wins.take(rows), outcome[rows])
                 shifts = model.correction().shifts(ids)[:, 0]
                 utility = plain / (plain + (1 - plain) * np.exp(-shifts))
                 means.append([utility[inside].mean(), utility[~inside].mean()])
         moves = np.abs(np.array(means) / [plain[inside].mean(), plain[~inside].mean()] - 1)
         errors = np.array(means)[:, 0] / probes.rate[inside].mean() - 1
+        shifted = (features[feature] == value).to_numpy()
+        oracle = expit(
+            logit(plain) + _likeliest_shift(scorer, wins.take(shifted), outcome[shifted])
+        )
         yield Run(
             odds,
             within=abs(errors[-1]) <= CLOSE,
+            oracle_within=abs(oracle[inside].mean() / probes.rate[inside].mean() - 1) <= CLOSE,
             overshoot=max(0.0, (errors * np.sign(odds - 1)).max()),
             moved=(moves if odds == 1 else moves[:, 1]).max() > STILL,
         )
 
 
-def summary(seeds: range) -> Table:
+def summary(seeds: range, longer: int) -> Table:
     """One row for each shift."""
-    frame = pl.DataFrame([run._asdict() for seed in seeds for run in runs(seed)])
-    table = Table("Odds", "Runs", "Within 20%", "Overshoots", "Largest", "Others moved over 2%")
+    frame = pl.DataFrame([run._asdict() for seed in seeds for run in runs(seed, longer)])
+    table = Table(
+        "Odds", "Runs", "Within 20%", "The oracle", "Overshoots", "Largest", "Others moved over 2%"
+    )
     for (odds,), part in frame.group_by("odds", maintain_order=True):
-        counts = (len(part), part["within"].sum(), (part["overshoot"] > CLOSE).sum())
+        within = part["within"].sum(), part["oracle_within"].sum()
+        counts = (len(part), *within, (part["overshoot"] > CLOSE).sum())
         largest = f"{part['overshoot'].max():.0%}"
         table.add_row(f"×{odds:.2g}", *map(str, counts), largest, str(part["moved"].sum()))
     return table
 
 
-def _teach(
-    model: OnlineModel, scorer: Scorer, market: Simulator, count: int, shift: Shift | None
-) -> Iterator[None]:
-    """Teach the outcomes of so many new auctions, and pause whenever it would publish."""
+def _wins(
+    scorer: Scorer, market: Simulator, count: int, shift: Shift | None
+) -> tuple[pl.DataFrame, Auctions, Bools]:
+    """The wins among so many new auctions: their features, themselves and their outcomes."""
     drawn = market.draw(count, shift)
     won = np.random.default_rng(0).permutation(np.flatnonzero(drawn.wins(drawn.bid)))
-    ids, zeros = encode_frame(scorer.encoder, drawn.features[won]), np.zeros(len(won))
+    features, zeros = drawn.features[won], np.zeros(len(won))
+    ids = encode_frame(scorer.encoder, features)
     wins = Auctions(ids, drawn.bid[won], zeros, drawn.price[won], zeros)
-    for rows in np.array_split(np.arange(len(won)), count // PUBLISH_EVERY):
-        model.learn_outcomes(wins.take(rows), drawn.outcome[won[rows]] == 1)
-        yield
+    return features, wins, drawn.outcome[won] == 1
+
+
+def _likeliest_shift(scorer: Scorer, wins: Auctions, outcome: Bools) -> float:
+    log_odds = logit(expected_outcomes(scorer.market(wins.ids), wins))
+    return float(brentq(lambda shift: expit(log_odds + shift).sum() - outcome.sum(), -5, 5))

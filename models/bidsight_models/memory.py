@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
@@ -48,6 +49,14 @@ class Memory:
         spans = [span for shard in shards for span in shard.spans]
         ages = [np.cumsum([span.ticks for span in shard.spans[::-1]])[::-1] for shard in shards]
         return cls([spans[k] for k in np.argsort(-np.concatenate(ages), kind="stable")])
+
+    @property
+    def noise(self) -> float:
+        """Fading takes more off the information since the last change than off its precision.
+
+        With weights w, the standard error is this √(Σw² / Σw) over the root of the information.
+        """
+        return sqrt((1 + 0.5 ** (self.calm / HALF_LIFE)) / 2)
 
     def total(self, part: slice = slice(None)) -> CovarianceFit:
         """The evidence of these spans together."""

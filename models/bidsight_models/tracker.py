@@ -149,8 +149,9 @@ class Tracker:
     def _refit(self, tolerance: Tolerance) -> None:
         self.memory.fade(self.unfitted)
         self.unfitted = 0.0
-        evidence, strange = self.memory.total(), self.novelty.strange
-        self.estimate = drift.estimate(evidence, self.estimate, tolerance, strange)
+        self.estimate = drift.estimate(
+            self.memory.total(), self.estimate, tolerance, self.novelty.strange, self.memory.noise
+        )
 
     def _remember(self, time: float) -> None:
         self.history.append((time, self.estimate))

@@ -11,10 +11,12 @@ from numpy.testing import assert_allclose
 
 import bidsight
 from bidsight_models.corrections import BOUND
+from bidsight_models.drift import Estimate, Tolerance, estimate
 from bidsight_models.errors import InputError
 from bidsight_models.evidence import expected_outcomes, outcome_evidence
 from bidsight_models.frames import encode_frame
 from bidsight_models.online import OnlineModel
+from bidsight_models.predictor import CovarianceFit
 from bidsight_models.scorer import Scorer
 from bidsight_training.simulator import WORLDS, Shift, Simulator
 from tests.models.streams import Stream, factors
@@ -109,6 +111,17 @@ def test_a_threefold_shift_is_followed_without_overshoot(
     assert_allclose(factors(settled, probes[1]), 1, atol=0.02)
     assert factors(settled, probes[0])[1] == 1
     assert settled.status()["corrections"][0]["segment"] == "desktop"
+
+
+@pytest.mark.parametrize(("factor", "limit"), [(3, 1.2), (1 / 3, 1 / 0.8)])
+@pytest.mark.parametrize("outcomes", [50, 150, 500])
+def test_a_lucky_run_of_outcomes_is_held_back_from_overshooting(factor, limit, outcomes):
+    # Luck of 2.4 standard errors for a fall. For a rise, 2.9 and a bundle that is 6% off.
+    luck = 2.9 / np.sqrt(outcomes) + 0.06 if factor > 1 else -2.4 / np.sqrt(outcomes)
+    fit, nothing = CovarianceFit(1), Estimate(np.zeros(1), np.zeros(1))
+    fit.add([[1.0]], [np.log(factor) + luck], precision=[outcomes])
+    found = estimate(fit, nothing, Tolerance.of([], 1000, 0.03, 0.0), strange=False, noise=1.0)
+    assert 1 < np.exp(np.sign(luck) * (found.served[0] - np.log(factor))) < limit
 
 
 def test_a_threefold_fall_is_followed(scorer, settled, draw, probes):

@@ -81,7 +81,7 @@ class DirectProtocol(GuardedProtocol):
             plan.submit(data[plan.head_length :], self._respond)
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        self._hand_over(self.transport.close)
+        self._hand_over(super().eof_received)
         return True
 
     def retire(self, within: float) -> None:
@@ -116,7 +116,7 @@ class DirectProtocol(GuardedProtocol):
             if not self.transport.is_closing():
                 step()
 
-    def _hand_over(self, step: Callable[[], None]) -> None:
+    def _hand_over(self, step: Callable[[], object]) -> None:
         """Take a step once the parent sees the connection's whole state."""
         if self._owing:
             self._after_reply(partial(self._hand_over, step))

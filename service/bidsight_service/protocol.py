@@ -51,6 +51,14 @@ class GuardedProtocol(HttpToolsProtocol):
         if self._head_room < 0:
             self._end(431, HEAD_TOO_LONG)
 
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client that has only stopped sending still gets the replies that it is owed."""
+        if self._began is None:
+            super().shutdown()
+        else:
+            self.transport.close()
+        return True
+
     def on_message_begin(self) -> None:
         self._began = self._heard
         super().on_message_begin()

@@ -241,6 +241,16 @@ def test_a_client_that_stops_reading_is_not_served_until_it_reads(service, conne
     sender.join()
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_client_that_stops_sending_gets_its_replies(service, connection, count):
+    with stalled(redis_of(service)):
+        connection.send(events(TOKEN) * count)
+        connection.socket.shutdown(socket.SHUT_WR)
+        service.client.get("/healthz")  # By now the server has read it.
+    assert [connection.reply().status for _ in range(count)] == [202] * count
+    assert connection.is_closed()
+
+
 def test_a_client_that_leaves_early_disturbs_nothing(service):
     for request in (score("a"), score("a")[:-3], chunked(body_for("a"))[:-9]):
         with Connection(service) as leaving:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -40,11 +41,10 @@ class Status(msgspec.Struct):
 
 def create_app(engine: Engine, rollout: Rollout, stopping: asyncio.Event) -> FastAPI:
     """One worker's app. `stopping` is set once the worker has begun to drain."""
-    app = FastAPI(
+    app = FastAPIOffline(  # Users type their token into /docs, so it loads no outside script.
         title="Bidsight",
         version=version("bidsight"),
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         redirect_slashes=False,
     )
     for kind in (BidsightError, HTTPException, ClientDisconnect):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -172,7 +173,9 @@ def test_metrics_agree_with_the_replies(service, scorer, sample_requests):
 
 
 def test_the_service_reports_on_itself(service, scorer):
-    for path in ("/healthz", "/readyz", "/docs"):
+    assets = re.findall(r'(?:src|href)="(.+?)"', service.client.get("/docs").text)
+    assert {asset[0] for asset in assets} == {"/"}
+    for path in ("/healthz", "/readyz", *assets):
         assert service.client.get(path).status_code == 200
     status = service.status()
     assert (status["model"], status["bundle_refused"]) == (scorer.version, None)

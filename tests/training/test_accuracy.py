@@ -57,6 +57,13 @@ def test_the_debiased_rate_is_right_and_beats_the_model_on_wins(name):
     assert run.excess("utility") < 0.8 * run.excess("utility_won")
 
 
+def test_the_weighted_wins_have_the_rate_that_the_utility_gives():
+    run = trained("informed")
+    outcome, weight = run.weights()
+    utility = run.scorer.score(run.log)["utility"].mean()
+    assert np.average(outcome, weights=weight) == pytest.approx(utility, rel=0.01)
+
+
 @pytest.mark.parametrize("name", WITHIN)
 def test_best_bids_earn_most_of_what_is_possible_and_price_intervals_cover(name):
     run = trained(name)

@@ -135,6 +135,17 @@ def test_a_trend_that_bends_is_followed_halfway_beyond_the_wins(step, slope_beyo
     assert np.diff(effect) == pytest.approx([0.6, slope_beyond, slope_beyond], abs=0.02)
 
 
+def test_a_steep_step_with_no_trend_beside_it_is_recovered():
+    scores, truth = stats.norm.ppf(np.linspace(0.001, 0.9, 200)), np.array([0, 0, 0, 0, 6.0, 0])
+    term = PriceTerm(scores, np.ones(200), np.resize([-1.0, 1.0], 200))
+    columns = term(truth)[1]
+    information = 2_000 * np.cov(columns)
+    covariance = np.linalg.inv(information + np.eye(SLOPES))
+    bias = weigh_evidence(covariance @ information @ truth, covariance, 0, gap=0, gap_error=0.1)
+    errors = [np.std((slopes - truth) @ columns) for slopes in (bias.slopes, bias.estimate)]
+    assert errors[0] < errors[1] / 2
+
+
 def _auctions(random, outcome, **codes):
     """Won auctions with these outcomes and categories."""
     names = {name: np.char.add(name, column.astype(str)) for name, column in codes.items()}

@@ -25,7 +25,7 @@ def calibrate(
     if judged.outcome.sum() >= MIN_HELD_OUTCOMES:
         columns = np.array([unseen[held] - unseen[held].mean(), np.ones(len(judged))])
         (change, _), (error, _) = _regress(judged, columns, unseen[held])
-        slope += float(np.clip(shrink(change, error, spread=0.15, odds=0.25), -0.5, 0.5))
+        slope += float(np.clip(shrink(change, error, spread=0.15, odds=0.01), -0.5, 0.5))
     if slope != 1:
         shift = _level(wins, slope * final)[0]
     if timed and judged.outcome.any():

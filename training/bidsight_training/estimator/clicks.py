@@ -3,7 +3,8 @@
 Both are a shrunk additive part plus shared interactions. Both read the market network's summaries.
 Those were learned from lost auctions too, so they tell dear traffic from cheap where the wins hold
 too few outcomes to learn each category. How far that moves the mean rate is the *feature gap*. It
-is part of the correction, so η is moved back to the mean that the wins alone give.
+is part of the correction, so η is moved back to the mean that the wins alone give. But a fall that
+goes with a clear bias stays in η: the less often we win, the worse the users whom we do win.
 """
 
 from dataclasses import dataclass
@@ -86,8 +87,8 @@ class _Regression(Effects):
         scores: Floats = (rows.summaries - self._centre) / self._spread
         return scores
 
-    def part(self, step: Floats | float = 0.0) -> LinearPart:
-        table, slopes = self.unpack(self.coefficients + step)
+    def part(self, coefficients: Floats) -> LinearPart:
+        table, slopes = self.unpack(coefficients)
         scaled = slopes[:-1] / self._spread
         return LinearPart(table, scaled, slopes[-1] - self._centre @ scaled)
 
@@ -97,7 +98,7 @@ class _MeanRate:
 
     def __init__(self, regression: _Regression, traffic: Rows, offset: Floats) -> None:
         self._regression, self._traffic, self._offset = regression, traffic, offset
-        chance, weight = self._chance(regression.part()), traffic.log.weight
+        chance, weight = self._chance(regression.part(regression.coefficients)), traffic.log.weight
         pull = weight * chance * (1 - chance) / (weight @ chance)
         covariates = np.append(pull @ regression.standardised(traffic), pull.sum())
         self._step, self.error = regression.lever(pull @ one_hot(traffic.log), covariates)
@@ -105,15 +106,15 @@ class _MeanRate:
     def of(self, part: LinearPart) -> float:
         return float(np.log(self._traffic.log.weight @ self._chance(part)))
 
-    def moved(self, change: float) -> LinearPart:
-        """The regression with `change` added to it. A step that would go too far is cut short."""
+    def moved(self, start: Floats, change: float) -> LinearPart:
+        """These coefficients with `change` added to it. A step that goes too far is cut short."""
         part, step = self._regression.part, change * self._step
-        target = self.of(part()) + change
+        target = self.of(part(start)) + change
 
         def beyond(share: float) -> float:
-            return (self.of(part(share * step)) - target) * change
+            return (self.of(part(start + share * step)) - target) * change
 
-        return part(step * (brentq(beyond, 0, 1, xtol=0.01) if beyond(1) > 0 else 1))
+        return part(start + step * (brentq(beyond, 0, 1, xtol=0.01) if beyond(1) > 0 else 1))
 
     def _chance(self, part: LinearPart) -> Floats:
         chance: Floats = expit(part.log_odds(self._traffic) + self._offset)
@@ -153,20 +154,20 @@ def fit_outcomes(
         regression.fit(log.weight, added)
     held_out, shift = calibrate(log, held, unseen, regression.log_odds() + added, timed=timed)
 
-    won = base = regression.part()
+    fitted = regression.coefficients.copy()
+    won = base = regression.part(fitted)
     bias = None
     if term is not None:
         run.report("Outcomes given the price", 0)
         mean = _MeanRate(regression, traffic, crosses.log_odds(traffic.log))
         gap = mean.of(won) - mean.of(_without_summaries(basis, wins, added))
-        plain = mean.moved(-gap)
         estimate, covariance = regression.fit_term(log.weight, added, term, SLOPES)
         if covariance[0, 0] < MAX_ERROR**2:
             bias = weigh_evidence(estimate, covariance, term.gamma, gap, mean.error)
-            won = base = plain
+            won = base = mean.moved(fitted, min(bias.kept_gap, 0) - gap)
         if bias and bias.found:
             regression.fit(log.weight, added + term(bias.slopes)[0])
-            base = mean.moved(bias.kept_gap - gap)
+            base = mean.moved(regression.coefficients, bias.kept_gap - gap)
     won, base = (part.rescaled(held_out.slope, shift) for part in (won, base))
     return OutcomeModels(won, base, crosses, interactions, bias, held_out)
 

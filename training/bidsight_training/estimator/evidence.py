@@ -28,9 +28,13 @@ _KINDS_OF_BIAS = ((0.2, 0.2, 0.7, 0.906, 0), (0.6, 0.1, 0.0, 0.075, 0.019))
 correlation, and its shares of the biased markets, in which rivals chase outcomes or shun them."""
 _DECISIVE = 4
 """A bias is usual, so once the log favours one, a Bayes factor of 2 keeps most of it."""
+_CURVE = np.array([1.5, 0.5, -0.5, -1.5])
+_KINDS_OF_BEND = ((0.7, 0.2 * np.outer(_CURVE, _CURVE)), (0.3, 6 * np.eye(len(_CURVE))))
+"""The prior odds against a straight line, and the steps' covariance: for an even curve, as skewed
+prices give, and for free steps, as when rivals chase a few special users."""
 _EXACT_GAP = 0.002
 _SPREAD = 0.5
-_BID_ODDS, _BEND_ODDS, _FALLING_GAP_ODDS = 0.05, 0.5, 0.1
+_BID_ODDS, _FALLING_GAP_ODDS = 0.05, 0.1
 _CLEAR_GAMMA = 0.08
 _STEP_CENTRES, _STEP_WIDTH, _STEP_HEIGHT = np.array([-1.5, -0.5, 0.5, 1.5]), 0.5, 0.2
 _REACH_OF_WINS = 0.99
@@ -102,32 +106,48 @@ def _log_density(point: Floats, covariance: Floats) -> float:
 def weigh_evidence(
     estimate: Floats, covariance: Floats, gamma: float, gap: float, gap_error: float
 ) -> Bias:
-    """Shrink β, then the bend, then κ with the `gap`, each given what was decided before.
+    """Shrink β, then the straight trend κ with the `gap`, and then the bend around that trend.
 
     β is likelier not to be 0 where our bids clearly knew something of the rivals' (`gamma`).
     """
     slopes, spread = estimate.copy(), covariance.copy()
 
-    def settle(part: slice, value: Floats | float) -> None:
-        along = spread[:, part] @ np.linalg.inv(spread[part, part])
+    def settle(part: slice, value: float) -> Floats:
+        """Fix these slopes, and return how all slopes move with them."""
+        along: Floats = spread[:, part] @ np.linalg.inv(spread[part, part])
         slopes[:] += along @ (value - slopes[part])
         spread[:] -= along @ spread[part]
         slopes[part] = value
+        return along
 
     odds = _BID_ODDS * np.exp(min((gamma / _CLEAR_GAMMA) ** 2 / 2, 6))
     settle(BETA, shrink(slopes[1], np.sqrt(spread[1, 1]), _SPREAD, odds))
-    # The bend was fitted under a standard normal prior, which gives Savage and Dickey's ratio.
-    bend, bend_spread = slopes[BEND].copy(), spread[BEND, BEND]
-    bend_trust = _trust(np.log(_BEND_ODDS) - _log_density(bend, bend_spread))
-    settle(BEND, bend * bend_trust)
+    bend, bend_trust = _shrink_bend(slopes[BEND], spread[BEND, BEND])
+    with_bend = settle(BEND, 0)
+    with_bend[BETA] = 0
     kappa, noise = slopes[0], np.diag([spread[0, 0], gap_error**2 + _EXACT_GAP**2])
     slopes[0], kept_gap = _shrink_together(np.array([kappa, max(gap, 0)]), noise)
     if gap < 0:
         # A few segments, such as two unlike days, can fake this. So it takes a clear κ to keep it.
         kept_gap = gap * shrink(kappa, np.sqrt(spread[0, 0]), _SPREAD, _FALLING_GAP_ODDS) / kappa
-    slopes[BEND] *= slopes[0] != 0
+    slopes += with_bend @ bend * (slopes[0] != 0)
     slopes[:2] = slopes[:2].clip(-MAX_SLOPE, MAX_SLOPE)
     return Bias(estimate, covariance, slopes, bend_trust, gap, gap_error, kept_gap)
+
+
+def _shrink_bend(estimate: Floats, covariance: Floats) -> tuple[Floats, float]:
+    """`shrink` for the steps, and the trust in them. Their fit had a standard normal prior, which
+    is swapped here for each kind's."""
+    precisions, axes = np.linalg.eigh(np.linalg.inv(covariance))
+    information = axes * np.maximum(precisions - 1, 0) @ axes.T
+    pull = np.linalg.solve(covariance, estimate)
+    log_factors, means = [], []
+    for odds, prior in _KINDS_OF_BEND:
+        narrowing = np.eye(len(estimate)) + prior @ information
+        means.append(np.linalg.solve(narrowing, prior @ pull))
+        log_factors.append(np.log(odds) + (pull @ means[-1] - np.linalg.slogdet(narrowing)[1]) / 2)
+    trust = _trust(2 * float(logsumexp(log_factors)))
+    return trust * softmax(log_factors) @ np.array(means), trust
 
 
 def _shrink_together(estimate: Floats, noise: Floats) -> Floats:

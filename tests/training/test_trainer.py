@@ -37,6 +37,22 @@ def test_floors_and_our_own_signal_do_not_distort_the_correction(world):
     assert scores["support"].mean() == pytest.approx(auctions.log()["won"].mean(), abs=0.02)
 
 
+@pytest.mark.parametrize("beats", [np.greater, np.greater_equal])
+def test_ties_in_a_market_of_coarse_ticks_do_not_distort_the_prices(beats):
+    auctions = draw(rows=30_000)
+    bid, price = (np.ceil(amounts * 2) / 2 for amounts in (auctions.bid, auctions.price))
+    won = beats(bid, price)
+    log = auctions.log().with_columns(
+        bid=bid, won=won, price=price * won, outcome=auctions.outcome * won
+    )
+    trained = bidsight.train(log)
+    scores = bidsight.Scorer(trained).score(log)
+    assert "in steps of 0.5" in trained.reading
+    assert scores["price_mean"].mean() == pytest.approx(price.mean(), rel=0.07)
+    assert scores["win_probability"].mean() == pytest.approx(won.mean(), abs=0.008)
+    assert trained.manifest.usual_shift[1] == pytest.approx(0, abs=0.02)
+
+
 def test_wins_alone_are_not_debiased_unless_declared_complete():
     auctions = draw()
     wins = auctions.log().filter(won=1).drop("won")

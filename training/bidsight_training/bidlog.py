@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_models.encoder import Encoder
+from bidsight_models.grid import PriceGrid
 from bidsight_models.schema import Auction
 
 
@@ -20,6 +21,7 @@ class LogFacts:
     """Rows of each odd kind, by a phrase that says what they are and how they were treated."""
     doubts: tuple[str, ...] = ()
     """What looks like a mistake in the log, but may be right."""
+    grid: PriceGrid | None = None
 
 
 @dataclass(frozen=True)

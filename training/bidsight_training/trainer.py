@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
+from bidsight_models.bidding import TOLERANCE
 from bidsight_models.bundle import Bundle
 from bidsight_models.durations import parse_duration
 from bidsight_models.graph import OUTPUTS
@@ -99,8 +100,10 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         debiased=design.unmeasured is None,
         losses_known=design.losses_known,
         price_knots=tuple(np.exp(market.log_knots).tolist()),
+        price_grid=log.facts.grid,
         kappa=marginal.kappa,
         bend=marginal.bend,
+        bid_tolerance=TOLERANCE,
         wins=int(np.count_nonzero(log.outcome >= 0)),
         outcome_rate=rate,
         win_rate=float(np.average(log.won, weights=log.weight)),

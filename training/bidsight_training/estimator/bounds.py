@@ -35,7 +35,8 @@ class Bounds:
         """
         seen = (log.price > 0) & (log.won | (log.price > log.bid))
         at_floor = seen & (log.price <= log.floor * (1 + 1e-6))
-        price = np.where(at_floor, log.floor, np.where(seen, log.price, log.bid))
+        reach = log.facts.grid.reach(log.bid) if log.facts.grid else log.bid
+        price = np.where(at_floor, log.floor, np.where(seen, log.price, reach))
         outbid = ~log.won & (log.bid >= log.floor)
         side = np.where(at_floor, 1, np.where(seen, 0, log.won * 1 - outbid)) * (price > 0)
         exact = (seen & ~at_floor).astype(np.float64)

@@ -9,13 +9,17 @@ exact minimum for the signs found. A warm start usually needs one round, whateve
 """
 
 from math import copysign, sqrt
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg.blas import daxpy, ddot, dgemv, dscal, dtrsv
 from scipy.linalg.lapack import dpotrf
 
 from bidsight_models.arrays import Floats, Ints
 
+_Doubles = NDArray[Any]
+"""Always float64, as BLAS needs to work in place."""
 _MAX_ROUNDS = 200
 _TOLERANCE = 1e-11
 _ROUNDING = 1e-16
@@ -48,14 +52,21 @@ def square_root_lasso(
     return theta
 
 
-def _after(gram: Floats, slope: Floats, residual: float, move: Floats) -> tuple[Floats, float]:
+def _after(
+    gram: _Doubles, slope: _Doubles, residual: float, move: _Doubles
+) -> tuple[_Doubles, float]:
     """The slope F'r and the residual r'r, for r = y - Fθ, once θ has made this move."""
-    after = dgemv(-1.0, gram.T, move, 1.0, slope)
+    after = dgemv(-1.0, gram.T, move, beta=1.0, y=slope)
     return after, max(residual - ddot(move, slope) - ddot(move, after), 0.0)
 
 
 def _sweep(
-    gram: Floats, penalties: Floats, theta: Floats, slope: Floats, residual: float, columns: Ints
+    gram: _Doubles,
+    penalties: _Doubles,
+    theta: _Doubles,
+    slope: _Doubles,
+    residual: float,
+    columns: Ints,
 ) -> float:
     """Minimise J along each column in turn. Updates θ and `slope`, and returns the residual."""
     for k in columns.tolist():
@@ -68,19 +79,19 @@ def _sweep(
             new = copysign(max(abs(fit) - shrinkage, 0.0), fit) / norm or 0.0
         if step := old - new:
             residual += step * (norm * step + 2 * gradient)
-            daxpy(gram[k], slope, len(slope), step)
+            daxpy(gram[k], slope, a=step)
             theta[k] = new
     return max(residual, 0.0)
 
 
 def _descend(
-    gram: Floats, penalties: Floats, theta: Floats, slope: Floats, residual: float
+    gram: _Doubles, penalties: _Doubles, theta: _Doubles, slope: _Doubles, residual: float
 ) -> None:
     """Minimise J over the nonzero coordinates, in place, dropping those that reach zero."""
     while (active := theta.nonzero()[0]).size:
         block, now, push = gram.take(active, 0).take(active, 1), theta[active], slope[active]
         pull, size = np.copysign(penalties[active], now), active.size
-        dscal(1 + _JITTER, block.ravel(), size, incx=size + 1)
+        dscal(1 + _JITTER, block.ravel(), n=size, incx=size + 1)
         root, failed = dpotrf(block.T, lower=True, clean=False, overwrite_a=True)
         if failed:
             return
@@ -88,7 +99,7 @@ def _descend(
         # At the minimum, |r|² = (the least-squares residual) + |r|² pull' gram⁻¹ pull.
         room, least = 1 - ddot(back, back), max(residual - ddot(ahead, ahead), 0.0)
         length = sqrt(least / room if room > 0 else residual)
-        step = dtrsv(root, daxpy(back, ahead, size, -length), lower=True, trans=1)
+        step = dtrsv(root, daxpy(back, ahead, a=-length), lower=True, trans=1)
         # A penalised coordinate reaches zero before the end of the step if this is below -1.
         reach = step / now * pull.astype(bool)
         if (farthest := reach.item(first := reach.argmin())) >= -1:

@@ -28,12 +28,10 @@ _STRANGE_ODDS = log(2)
 _FAR_OFF = -2.0
 """With rough log-odds below this, the exact ones are not worked out."""
 _ROUNDS = 3
-_FALL, _RISE = (2.5, -log(0.8)), (3.0, log(1.2) - 0.07)
-"""A jump is held back until it would take so many standard errors to overshoot by so much.
-
-The limit is 20%. A rise keeps some of it in hand, because odds rise further among wins than in the
-more mixed traffic that `utility` stands for. It also yields more outcomes, so caution costs less.
-"""
+_OVERSHOOT, _CAUTION = 0.2, 3.0
+"""A jump is held back until it would take this many standard errors to overshoot by 20%."""
+_IN_HAND = 0.07
+"""The part of that kept for what wins can't show: their odds move further than all traffic's."""
 _MANY_ROWS = 1e9
 
 
@@ -132,8 +130,8 @@ def estimate(
     if usual:
         slope = tolerance.beyond_usual(working) * information
         jumped[0] = (causes.log_bayes_factor(slope, information, doubt) + odds + stay)[0] > 0
-    caution, room = np.array([_FALL, _RISE])[(working > 0).astype(int)].T
-    held_back = np.maximum(caution * noise - room * np.sqrt(information + 1 / JUMP_VARIANCE), 0)
+    room = np.abs(np.log1p(np.copysign(_OVERSHOOT, working))) - _IN_HAND
+    held_back = np.maximum(_CAUTION * noise - room * np.sqrt(information + 1 / JUMP_VARIANCE), 0)
     served = _refit(fit, variances, jumped * held_back) if held_back[jumped].any() else working
     return Estimate(working, np.where(jumped | diffuse, tolerance.beyond_usual(served), 0), diffuse)
 

@@ -116,8 +116,8 @@ def test_a_threefold_shift_is_followed_without_overshoot(
 @pytest.mark.parametrize(("factor", "limit"), [(3, 1.2), (1 / 3, 1 / 0.8)])
 @pytest.mark.parametrize("outcomes", [50, 150, 500])
 def test_a_lucky_run_of_outcomes_is_held_back_from_overshooting(factor, limit, outcomes):
-    # Luck of 2.4 standard errors for a fall. For a rise, 2.9 and a bundle that is 6% off.
-    luck = 2.9 / np.sqrt(outcomes) + 0.06 if factor > 1 else -2.4 / np.sqrt(outcomes)
+    # Luck of 2.9 standard errors, and a bundle that is 6% off.
+    luck = (2.9 / np.sqrt(outcomes) + 0.06) * np.sign(factor - 1)
     fit, nothing = CovarianceFit(1), Estimate(np.zeros(1), np.zeros(1))
     fit.add([[1.0]], [np.log(factor) + luck], precision=[outcomes])
     found = estimate(fit, nothing, Tolerance.of([], 1000, 0.03, 0.0), strange=False, noise=1.0)

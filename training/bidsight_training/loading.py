@@ -99,10 +99,10 @@ def load_log(
             parts = {name: _extra(batch, extras[name], codes.get(name)) for name in extras}
             encoded.append({"": encode_batch(encoder, batch), **parts})
         extra = encoded.finish()
-    counted, doubts = dict(layout.oddities + auctions.oddities), tuple(auctions.doubts)
+    counted, doubted = dict(layout.oddities + auctions.oddities), tuple(auctions.doubts)
     return BidLog(
         encoder=encoder,
-        facts=LogFacts(layout.roles, auctions.kind, left_out, counted, doubts, auctions.grid),
+        facts=LogFacts(layout.roles, auctions.kind, left_out, counted, doubted, auctions.grid),
         ids=extra.pop(""),
         bid=rows["bid"],
         won=rows["won"],

@@ -74,8 +74,9 @@ def best_bid(
     bid = (bids - excess / np.maximum(slope, _TINY))[lowest]
     # No bid pays that exceeds the worth of the best impression that it could win.
     bid = np.minimum(level * np.minimum(bid, np.maximum.reduce(gain)), ceiling)
-    if floor is None:
+    if floor is None and not market.tie_edge:
         return bid, level * target
+    floor = 0 * worth if floor is None else floor
     pays, none = (target > 0) & (floor <= ceiling), 0 * worth
     expected = level * np.maximum(target, surplus[0])
     return np.where(pays, np.maximum(bid, floor), none), np.where(pays, expected, none)
@@ -87,9 +88,14 @@ def surplus_curve(
     """`worth` is 1000 × the value of an outcome, and `first_price` 1 or 0. None stands for 0s."""
     cells, scores = _cells(market.log_knots.tobytes()), market.scores.T
     level: Any = np.exp(market.log_price)
+    if edge := market.tie_edge:  # The search is over the rival bids that ours reach.
+        ceiling = np.maximum(ceiling + edge, 0)
+        floor = None if floor is None else np.maximum(floor + edge, 0) * (floor > 0)
     worth, ceiling = (worth / level).astype(np.float32), (ceiling / level).astype(np.float32)
     wins = np.maximum(ndtr(cells.at_edges.dot(scores)), _NEVER)
     gain = worth * market.outcome_at_score(cells.at_middles.dot(scores))
+    if edge and first_price is not None:
+        gain = gain + first_price * edge / level
     slope = (wins[1:] - wins[:-1]) * (gain - cells.middles) / cells.widths
     bids = np.minimum(cells.edges, ceiling)
     if floor is not None or first_price is not None:
@@ -104,7 +110,9 @@ def surplus_curve(
     gained = slope * (bids[1:] - bids[:-1])
     if floor is not None:
         gained[0] = at_floor
-    return Curve(level, bids[1:], cells.summing.dot(gained), slope, gain)
+    return Curve(
+        level, bids[1:] - edge / level if edge else bids[1:], cells.summing.dot(gained), slope, gain
+    )
 
 
 @lru_cache(maxsize=8)

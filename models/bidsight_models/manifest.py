@@ -2,7 +2,6 @@
 
 import msgspec
 
-from bidsight_models.grid import PriceGrid
 from bidsight_models.schema import Auction
 
 FORMAT_VERSION = 1
@@ -42,8 +41,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """False for a log of wins alone that was not declared complete."""
     price_knots: tuple[float, ...]
     """The prices, CPM, at which the graph gives the market price's normal score."""
-    price_grid: PriceGrid | None = None
-    """Set where bids and prices come in ticks so coarse that ties matter."""
+    tie_edge: float = 0.0
+    """A bid beats rivals up to its amount plus this: up to half a tick, as ties are won or lost."""
     kappa: float
     """The outcome's log-odds gained for each unit of that normal score."""
     bend: tuple[float, ...] = ()

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from bidsight_models.arrays import Floats
-from bidsight_models.grid import PriceGrid
 
 TINY_PRICE = 1e-30
 BEND_SCORES = np.linspace(-3, 3, 25)
@@ -58,16 +57,15 @@ class Market:
     bend: Floats | None = None
     log_price: Floats | float = 0.0
     """How far rival bids have moved since training."""
-    grid: PriceGrid | None = None
+    tie_edge: float = 0.0
+    """A bid beats rivals up to its amount plus this."""
 
     def shifted(self, log_odds: Floats, log_price: Floats) -> Market:
         """The market with outcome odds times exp(`log_odds`) and prices times exp(`log_price`)."""
         odds, price = self.base_log_odds + log_odds, self.log_price + log_price
-        return Market(self.log_knots, self.scores, odds, self.kappa, self.bend, price, self.grid)
-
-    def reach(self, bid: Floats) -> Floats:
-        """The rival bid up to which ours wins."""
-        return self.grid.reach(bid) if self.grid else bid
+        return Market(
+            self.log_knots, self.scores, odds, self.kappa, self.bend, price, self.tie_edge
+        )
 
     def normal_score(self, price: Floats) -> Floats:
         """r for one price a row, or for a `[prices, rows]` array."""
@@ -91,7 +89,7 @@ class Market:
 
     def win_probability(self, bid: Floats, floor: Floats | None = None) -> Floats:
         """P(win)."""
-        return win_chance(self.normal_score(self.reach(bid)), bid, floor)
+        return win_chance(self.normal_score(bid + self.tie_edge), bid, floor)
 
     def outcome_at_price(self, price: Floats) -> Floats:
         """P(outcome | x, m = price)."""

@@ -163,8 +163,8 @@ class Scorer:
         return table, scores
 
     def _market(self, table: Floats, scores: Floats) -> Market:
-        base_log_odds, grid = table[_ROW["base_log_odds"]], self.manifest.price_grid
-        return Market(self._log_knots, scores, base_log_odds, self._kappa, self._bend, 0.0, grid)
+        base_log_odds, edge = table[_ROW["base_log_odds"]], self.manifest.tie_edge
+        return Market(self._log_knots, scores, base_log_odds, self._kappa, self._bend, 0.0, edge)
 
     def _evaluate(self, ids: Ints, terms: Terms | None) -> tuple[Floats, Columns, Floats | None]:
         """The corrected table, the fields that the terms ask for, and the correction's shifts."""
@@ -191,7 +191,7 @@ class Scorer:
             np.copyto(prices[:2], market.moments(floor), where=floor > 0)
             np.maximum(prices[2:], floor, out=prices[2:])
         if terms.bid is not None:
-            score = market.normal_score(market.reach(terms.bid))
+            score = market.normal_score(terms.bid + market.tie_edge)
             columns["utility_at_bid"] = market.outcome_below_score(score)
             if self.manifest.losses_known:
                 columns["win_probability"] = win_chance(score, terms.bid, floor)

@@ -53,10 +53,11 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """A client that has only stopped sending still gets the replies that it is owed."""
-        if self._began is None:
-            super().shutdown()
+        cycle = self.cycle
+        if self._began is not None and cycle and cycle.scope is self.scope and not self.pipeline:
+            self.transport.close()  # All that is under way is a body that will never end.
         else:
-            self.transport.close()
+            super().shutdown()
         return True
 
     def on_message_begin(self) -> None:

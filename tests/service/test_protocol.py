@@ -241,10 +241,10 @@ def test_a_client_that_stops_reading_is_not_served_until_it_reads(service, conne
     sender.join()
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_a_client_that_stops_sending_gets_its_replies(service, connection, count):
+@pytest.mark.parametrize(("count", "rest"), [(1, b""), (3, b""), (1, b"POST /v1/sc")])
+def test_a_client_that_stops_sending_gets_its_replies(service, connection, count, rest):
     with stalled(redis_of(service)):
-        connection.send(events(TOKEN) * count)
+        connection.send(events(TOKEN) * count + rest)
         connection.socket.shutdown(socket.SHUT_WR)
         service.client.get("/healthz")  # By now the server has read it.
     assert [connection.reply().status for _ in range(count)] == [202] * count

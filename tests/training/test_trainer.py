@@ -50,7 +50,18 @@ def test_ties_in_a_market_of_coarse_ticks_do_not_distort_the_prices(beats):
     assert "in steps of 0.5" in trained.reading
     assert scores["price_mean"].mean() == pytest.approx(price.mean(), rel=0.07)
     assert scores["win_probability"].mean() == pytest.approx(won.mean(), abs=0.008)
-    assert trained.manifest.usual_shift[1] == pytest.approx(0, abs=0.02)
+
+    request = {"features": {}, "value": 0.1, "auction": "first"}
+    bids = np.arange(0.5, 6, 0.02)
+    for floor in (0, 1.5):
+        curve = bidsight.Scorer(trained).score([request | {"floor": floor, "bid": b} for b in bids])
+        surplus = [each["win_probability"] for each in curve] * (
+            100 * np.array([each["utility_at_bid"] for each in curve]) - bids
+        )
+        assert curve[0]["expected_surplus"] == pytest.approx(surplus.max(), rel=0.02)
+        assert np.interp(curve[0]["best_bid"], bids, surplus) > 0.98 * surplus.max()
+    (worthless,) = bidsight.Scorer(trained).score([request | {"value": 0}])
+    assert (worthless["best_bid"], worthless["expected_surplus"]) == (0, 0)
 
 
 def test_wins_alone_are_not_debiased_unless_declared_complete():

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from bidsight_models.arrays import Bools, Floats, Ints
 from bidsight_models.encoder import Encoder
-from bidsight_models.grid import PriceGrid
 from bidsight_models.schema import Auction
+from bidsight_training.intake.ticks import Ticks
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,12 @@ class LogFacts:
     """Rows of each odd kind, by a phrase that says what they are and how they were treated."""
     doubts: tuple[str, ...] = ()
     """What looks like a mistake in the log, but may be right."""
-    grid: PriceGrid | None = None
+    ticks: Ticks | None = None
+
+    @property
+    def tie_edge(self) -> float:
+        """A bid beats rivals up to its amount plus this."""
+        return self.ticks.edge if self.ticks else 0.0
 
 
 @dataclass(frozen=True)

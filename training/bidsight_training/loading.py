@@ -102,7 +102,7 @@ def load_log(
     counted, doubted = dict(layout.oddities + auctions.oddities), tuple(auctions.doubts)
     return BidLog(
         encoder=encoder,
-        facts=LogFacts(layout.roles, auctions.kind, left_out, counted, doubted, auctions.grid),
+        facts=LogFacts(layout.roles, auctions.kind, left_out, counted, doubted, auctions.ticks),
         ids=extra.pop(""),
         bid=rows["bid"],
         won=rows["won"],

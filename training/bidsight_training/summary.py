@@ -20,8 +20,8 @@ def describe_log(log: BidLog) -> str:
         if facts.auction
         else "Auction: unknown or mixed, so a request with `value` must give `auction`",
     ]
-    if grid := facts.grid:
-        lines.append(f"Prices: in steps of {grid.tick:g}, and {grid.ties_won:.0%} of ties are won")
+    if ticks := facts.ticks:
+        lines.append(f"Prices: in steps of {ticks.size:g}, with {ticks.ties_won:.0%} of ties won")
     for kind, title in (("category", "Categories"), ("number", "Numbers"), ("list", "Lists")):
         if names := [feature.name for feature in log.encoder.features if feature.kind == kind]:
             lines.append(f"{title}: {', '.join(names)}")

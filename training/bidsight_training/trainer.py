@@ -100,7 +100,7 @@ def _fit(log: BidLog, config: Config, window: float, run: Run) -> Fitted:
         debiased=design.unmeasured is None,
         losses_known=design.losses_known,
         price_knots=tuple(np.exp(market.log_knots).tolist()),
-        price_grid=log.facts.grid,
+        tie_edge=log.facts.tie_edge,
         kappa=marginal.kappa,
         bend=marginal.bend,
         bid_tolerance=TOLERANCE,

@@ -38,6 +38,7 @@ def replay(wins: BidLog, usual: Floats, random: np.random.Generator) -> BidLog:
     won = bid > price
     return replace(
         wins,
+        facts=replace(wins.facts, ticks=None),
         bid=bid,
         won=won,
         time=None,  # The judged rows come from all of the log, so no model may follow its end.

@@ -35,7 +35,7 @@ class Bounds:
         """
         seen = (log.price > 0) & (log.won | (log.price > log.bid))
         at_floor = seen & (log.price <= log.floor * (1 + 1e-6))
-        reach = log.facts.grid.reach(log.bid) if log.facts.grid else log.bid
+        reach = (log.bid + log.facts.tie_edge) * (log.bid > 0)
         price = np.where(at_floor, log.floor, np.where(seen, log.price, reach))
         outbid = ~log.won & (log.bid >= log.floor)
         side = np.where(at_floor, 1, np.where(seen, 0, log.won * 1 - outbid)) * (price > 0)

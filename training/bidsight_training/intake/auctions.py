@@ -11,12 +11,12 @@ from bidsight_models import roles
 from bidsight_models.arrays import Bools, Floats
 from bidsight_models.durations import parse_duration
 from bidsight_models.errors import InputError
-from bidsight_models.grid import PriceGrid, find_grid
 from bidsight_models.reading import cells
 from bidsight_models.reading.times import times
 from bidsight_models.schema import Auction
 from bidsight_models.tables import Batch
 from bidsight_training.config import Config
+from bidsight_training.intake.ticks import Ticks, find_ticks
 
 Rows = dict[str, NDArray[Any]]
 
@@ -24,7 +24,7 @@ _SAME_PRICE = 5e-3
 """A payment may be the bid rounded, so prices this close to it count as equal."""
 _ALL_PAY_THE_BID = 0.95
 _MANY_PAY_THE_BID = 0.25
-"""Too many to be ties, unless ticks are coarse: some of the auctions were first-price."""
+"""Too many to be ties: some of the auctions were first-price."""
 _SPREADSHEET_DAYS = (36_526, 55_000)
 _CHUNK = 2**18
 
@@ -96,7 +96,7 @@ class Auctions:
         self.doubts: list[str] = []
         self._source = source
         self._check_units()
-        self.grid = self._find_grid()
+        self.ticks = self._find_ticks()
         self.kind = self._settle_prices()
         self._settle_outcomes()
         self.open_windows = self._settle_times(config.attribution_window)
@@ -128,28 +128,26 @@ class Auctions:
         if under_floor > self.rows["won"].sum() / 2:
             self.doubts.append(f"on most wins the floor is more than twice the bid. {remedy}")
 
-    def _find_grid(self) -> PriceGrid | None:
+    def _find_ticks(self) -> Ticks | None:
         step = len(self.rows["bid"]) // _CHUNK + 1
         bid, won, price, floor = (self.rows[k][::step] for k in ("bid", "won", "price", "floor"))
         seen = won & (price > floor)
-        return find_grid(bid[seen], price[seen])
+        return find_ticks(bid[seen], price[seen])
 
     def _settle_prices(self) -> Auction | None:
         """Take the payments of first-price wins out of the market prices."""
         # By the kind that the row states (second, first, none) and whether it paid its bid.
-        wins, stated, tick_under = np.zeros((3, 2)), np.zeros(3), np.zeros(3)
+        wins, stated = np.zeros((3, 2)), np.zeros(3)
         for rows in self._chunks():
             kind = np.nan_to_num(rows["first"], nan=2).astype(int)
             telling = rows["won"] & (rows["price"] > 0) & (rows["bid"] > rows["floor"])
             wins += np.bincount((2 * kind + _pays_bid(rows))[telling], minlength=6).reshape(3, 2)
             stated += np.bincount(kind, minlength=3)
-            if self.grid:
-                near = telling & np.isclose(rows["bid"] - rows["price"], self.grid.tick, rtol=0.01)
-                tick_under += np.bincount(kind[near], minlength=3)
         share = wins[:, 1] / np.maximum(wins.sum(axis=1), 1)
-        share[wins[:, 1] < 2 * tick_under] = 0  # Ties are about as common as one tick less.
+        if self.ticks:
+            share[0] = 0  # At second price, coarse ticks explain that many ties.
         if share.max() >= _MANY_PAY_THE_BID:
-            self.grid = None  # Payments of the bid hide who wins ties.
+            self.ticks = None  # Payments of the bid hide who wins ties.
         for rows in self._chunks():
             kind = np.nan_to_num(rows["first"], nan=2).astype(int)
             paid = _pays_bid(rows) & (share[kind] >= _MANY_PAY_THE_BID)

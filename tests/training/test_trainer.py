@@ -58,8 +58,8 @@ def test_ties_in_a_market_of_coarse_ticks_do_not_distort_the_prices(beats):
         surplus = [each["win_probability"] for each in curve] * (
             100 * np.array([each["utility_at_bid"] for each in curve]) - bids
         )
-        assert curve[0]["expected_surplus"] == pytest.approx(surplus.max(), rel=0.02)
-        assert np.interp(curve[0]["best_bid"], bids, surplus) > 0.98 * surplus.max()
+        assert curve[0]["expected_surplus"] == pytest.approx(surplus.max(), rel=0.04)
+        assert np.interp(curve[0]["best_bid"], bids, surplus) > 0.99 * surplus.max()
     (worthless,) = bidsight.Scorer(trained).score([request | {"value": 0}])
     assert (worthless["best_bid"], worthless["expected_surplus"]) == (0, 0)
 

@@ -77,9 +77,10 @@ def best_bid(
     if floor is None and not market.tie_edge:
         return bid, level * target
     floor = 0 * worth if floor is None else floor
-    pays, none = (target > 0) & (floor <= ceiling), 0 * worth
+    bid = np.maximum(bid, floor)
+    pays, none = (np.minimum(target, bid) > 0) & (floor <= ceiling), 0 * worth
     expected = level * np.maximum(target, surplus[0])
-    return np.where(pays, np.maximum(bid, floor), none), np.where(pays, expected, none)
+    return np.where(pays, bid, none), np.where(pays, expected, none)
 
 
 def surplus_curve(
@@ -110,9 +111,9 @@ def surplus_curve(
     gained = slope * (bids[1:] - bids[:-1])
     if floor is not None:
         gained[0] = at_floor
-    return Curve(
-        level, bids[1:] - edge / level if edge else bids[1:], cells.summing.dot(gained), slope, gain
-    )
+    if edge:
+        bids = bids - edge / level
+    return Curve(level, bids[1:], cells.summing.dot(gained), slope, gain)
 
 
 @lru_cache(maxsize=8)

@@ -140,7 +140,8 @@ def _report_corrections(bidder: Bidder) -> None:
     )
     _say(
         f"Nobody told the service what had changed. From {learning['wins']:,} wins and "
-        f"{learning['outcomes']:,} clicks, it estimates that {found or 'nothing has, so far'}."
+        f"{learning['outcomes']:,} clicks, it estimates that {found or 'nothing has, so far'}. "
+        "So as not to overshoot, it holds part of a change back until more clicks confirm it."
     )
 
 

@@ -38,12 +38,12 @@ class Auctions:
         """Which bids tell anything about rivals: those that are known, and not under the floor."""
         return (self.bid > 0) & ~(self.bid < self.floor)
 
-    def rival_when_won(self, tie_edge: float) -> tuple[Floats, Bools]:
+    def rival_when_won(self, market: Market) -> tuple[Floats, Bools]:
         """What a win tells of the top rival bid: its amount (True), or an upper bound (False)."""
         floor = np.fmax(self.floor, 0)
         exact = (self.price > floor) & ~(self.price >= self.bid)
         at_floor = (self.price <= floor) & (floor > 0)
-        return np.select([exact, at_floor], [self.price, floor], self.bid + tie_edge), exact
+        return np.select([exact, at_floor], [self.price, floor], market.reach(self.bid)), exact
 
 
 class Evidence(NamedTuple):
@@ -62,7 +62,7 @@ class Evidence(NamedTuple):
 
 def expected_outcomes(market: Market, wins: Auctions) -> Floats:
     """P(outcome) of each win at its own price, or below its bid. NaN where it has neither."""
-    rival, exact = wins.rival_when_won(market.tie_edge)
+    rival, exact = wins.rival_when_won(market)
     known = np.nan_to_num(rival, nan=1.0)
     rate = market.outcome_at_price(known)
     if not exact.all():
@@ -90,8 +90,8 @@ def price_evidence(market: Market, auctions: Auctions, won: Bools, shift: Floats
     """
     unshifted = market.win_probability(auctions.bid)
     market = replace(market, log_price=shift)
-    rival, exact = auctions.rival_when_won(market.tie_edge)
-    reach = auctions.bid + market.tie_edge
+    rival, exact = auctions.rival_when_won(market)
+    reach = market.reach(auctions.bid)
     score, at_bid = market.normal_score(np.stack([np.where(won, rival, reach), reach]))
     score = score.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
     side = np.where(won, -1.0, 1.0)

@@ -58,7 +58,7 @@ class Market:
     log_price: Floats | float = 0.0
     """How far rival bids have moved since training."""
     tie_edge: float = 0.0
-    """A bid beats rivals up to its amount plus this."""
+    """As in the manifest."""
 
     def shifted(self, log_odds: Floats, log_price: Floats) -> Market:
         """The market with outcome odds times exp(`log_odds`) and prices times exp(`log_price`)."""
@@ -66,6 +66,10 @@ class Market:
         return Market(
             self.log_knots, self.scores, odds, self.kappa, self.bend, price, self.tie_edge
         )
+
+    def reach(self, bid: Floats) -> Floats:
+        """The rival bid up to which ours wins."""
+        return bid + self.tie_edge if self.tie_edge else bid
 
     def normal_score(self, price: Floats) -> Floats:
         """r for one price a row, or for a `[prices, rows]` array."""
@@ -89,7 +93,7 @@ class Market:
 
     def win_probability(self, bid: Floats, floor: Floats | None = None) -> Floats:
         """P(win)."""
-        return win_chance(self.normal_score(bid + self.tie_edge), bid, floor)
+        return win_chance(self.normal_score(self.reach(bid)), bid, floor)
 
     def outcome_at_price(self, price: Floats) -> Floats:
         """P(outcome | x, m = price)."""

@@ -191,7 +191,7 @@ class Scorer:
             np.copyto(prices[:2], market.moments(floor), where=floor > 0)
             np.maximum(prices[2:], floor, out=prices[2:])
         if terms.bid is not None:
-            score = market.normal_score(terms.bid + market.tie_edge)
+            score = market.normal_score(market.reach(terms.bid))
             columns["utility_at_bid"] = market.outcome_below_score(score)
             if self.manifest.losses_known:
                 columns["win_probability"] = win_chance(score, terms.bid, floor)
